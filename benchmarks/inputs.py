@@ -13,8 +13,7 @@ from scipy import sparse
 
 import cb_agents
 from benchmarks.measure import measure_best_seconds, print_table
-from cb_core.features import FeatureEncoder
-from cb_core.features.encoders import split_rows
+from cb_core.features import FeatureEncoder, split_rows
 
 ROUND_COUNT, BATCH_SIZE = 5000, 500
 ACTION_COUNT, CANDIDATE_COUNT, ITEM_COUNT = 4, 20, 1000

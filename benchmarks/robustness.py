@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import cb_agents
 from benchmarks.measure import print_table
-from cb_agents.agents.registry import get_constructor
+from cb_agents.algorithms.registry import get_constructor
 from cb_core.arrays import FloatArray, IntArray
 
 HORIZON, ACTION_COUNT, FEATURE_COUNT, SEED_COUNT = 30_000, 4, 8, 5

@@ -1,28 +1,39 @@
 """Contextual-bandit agents behind one interface, and an evaluator that measures their regret."""
 
+import importlib.metadata
+
 from cb_agents import exploration, models
-from cb_agents.agents.action import Action
-from cb_agents.agents.auto import Auto
-from cb_agents.agents.base import Agent
-from cb_agents.agents.corral import Corral
-from cb_agents.agents.cover import Cover
-from cb_agents.agents.epoch_greedy import EpochGreedy
-from cb_agents.agents.exp3 import Exp3
-from cb_agents.agents.exp4 import Exp4
-from cb_agents.agents.exp4p import Exp4P
-from cb_agents.agents.explore_then_erm import ExploreThenERM
-from cb_agents.agents.fastcb import FastCB
-from cb_agents.agents.fixed_share import FixedShareExp4
-from cb_agents.agents.ilovetoconbandits import ILOVETOCONBANDITS
-from cb_agents.agents.linear_exp4 import LinearExp4
-from cb_agents.agents.loading import load
-from cb_agents.agents.policy_exp3 import PolicyExp3
-from cb_agents.agents.presets import EpsilonGreedy, KernelUCB, LinTS, LinUCB, SquareCB
-from cb_agents.agents.registry import make, names, register
-from cb_agents.agents.regression_agent import RegressionAgent
-from cb_agents.agents.uniform import Uniform
+from cb_agents.algorithms.auto import Auto
+from cb_agents.algorithms.corral import Corral
+from cb_agents.algorithms.exponential_weights.exp3 import Exp3
+from cb_agents.algorithms.exponential_weights.exp4 import Exp4
+from cb_agents.algorithms.exponential_weights.exp4p import Exp4P
+from cb_agents.algorithms.exponential_weights.fixed_share import FixedShareExp4
+from cb_agents.algorithms.exponential_weights.linear_exp4 import LinearExp4
+from cb_agents.algorithms.exponential_weights.policy_exp3 import PolicyExp3
+from cb_agents.algorithms.loading import load
+from cb_agents.algorithms.oracle.cover import Cover
+from cb_agents.algorithms.oracle.epoch_greedy import EpochGreedy
+from cb_agents.algorithms.oracle.explore_then_erm import ExploreThenERM
+from cb_agents.algorithms.oracle.ilovetoconbandits import ILOVETOCONBANDITS
+from cb_agents.algorithms.registry import make, names, register
+from cb_agents.algorithms.regression.agent import RegressionAgent
+from cb_agents.algorithms.regression.fastcb import FastCB
+from cb_agents.algorithms.regression.presets import (
+    EpsilonGreedy,
+    KernelUCB,
+    LinTS,
+    LinUCB,
+    SquareCB,
+)
+from cb_agents.algorithms.uniform import Uniform
 from cb_agents.evaluation import Comparison, RegretRecorder, Result, compare, evaluate, read_store
-from cb_agents.offline import Estimate, Log, estimate, learn_policy, read_log, read_vw_log
+from cb_agents.interface.action import Action
+from cb_agents.interface.agent import Agent
+from cb_agents.interface.feedback import Feedback
+from cb_agents.interface.requests import Request
+from cb_agents.logs import Log, read_log, read_vw_log
+from cb_agents.offline import Estimate, estimate, learn_policy
 from cb_agents.policies.base import PolicyClass
 from cb_agents.policies.constant import ConstantPolicies
 from cb_agents.policies.estimator import EstimatorPolicies
@@ -33,7 +44,12 @@ from cb_agents.policies.oracles import Best, Tally
 from cb_agents.policies.stump import StumpPolicies
 from cb_agents.policies.tabular import TabularPolicies
 from cb_agents.policies.tree import TreePolicies
+from cb_agents.serialization.archive import DamagedFileError
 from cb_agents.serving import Decision, DecisionService, read_service_log
+from cb_core.features import Candidate
+from cb_core.rounds import Round, RoundLayout
+
+__version__ = importlib.metadata.version("contextual-bandit-gym")
 
 __all__ = [
     "ILOVETOCONBANDITS",
@@ -41,10 +57,12 @@ __all__ = [
     "Agent",
     "Auto",
     "Best",
+    "Candidate",
     "Comparison",
     "ConstantPolicies",
     "Corral",
     "Cover",
+    "DamagedFileError",
     "Decision",
     "DecisionService",
     "EpochGreedy",
@@ -56,6 +74,7 @@ __all__ = [
     "Exp4P",
     "ExploreThenERM",
     "FastCB",
+    "Feedback",
     "FinitePolicies",
     "FixedShareExp4",
     "KernelUCB",
@@ -69,13 +88,17 @@ __all__ = [
     "PolicyExp3",
     "RegressionAgent",
     "RegretRecorder",
+    "Request",
     "Result",
+    "Round",
+    "RoundLayout",
     "SquareCB",
     "StumpPolicies",
     "TabularPolicies",
     "Tally",
     "TreePolicies",
     "Uniform",
+    "__version__",
     "compare",
     "estimate",
     "evaluate",

@@ -10,11 +10,11 @@ import cloudpickle
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from cb_agents.agents import env_adapter
-from cb_agents.agents.base import Agent
-from cb_agents.agents.env_adapter import Env
+from cb_agents.algorithms import env_adapter
+from cb_agents.algorithms.env_adapter import Env
 from cb_agents.evaluation import evaluate
 from cb_agents.evaluation.agent_factory import AgentFactory
+from cb_agents.interface.agent import Agent
 from cb_envs.testing import assert_raises, assert_true
 
 CreateAgent = Callable[[int], Any]  # from a seed

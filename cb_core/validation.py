@@ -16,6 +16,7 @@ from cb_core.arrays import BoolArray, FloatArray, IntArray, compute_extremes
 
 INTEGER_TYPES = int, np.integer
 MAX_MAGNITUDE = 1e100  # of any input number; keeps sums of squares finite
+MAX_CONTEXT_COUNT = 2**53  # a float64 row represents every integer below it exactly
 MAX_ARRAY_ELEMENTS = 2**30  # of any one array whose size a parameter determines
 
 

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 import cb_agents
-from cb_agents.agents.registry import BUILT_IN_AGENTS
+from cb_agents.algorithms.registry import BUILT_IN_AGENTS
 
 ROOT = Path(__file__).parents[1]
 AGENT_NAMES = list(BUILT_IN_AGENTS)

@@ -11,11 +11,11 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from cb_agents.agents import env_adapter, registry
-from cb_agents.agents.env_adapter import Env
-from cb_agents.agents.named_policies import POLICY_CLASS_NAMES
+from cb_agents.algorithms import env_adapter, registry
+from cb_agents.algorithms.env_adapter import Env
 from cb_agents.cli import options, policy_selection
 from cb_agents.evaluation import compare
+from cb_agents.policies.named import POLICY_CLASS_NAMES
 
 TABLE_OPTIONS = "label", "query", "ignore", "keep", "decimal", "encoding"
 ENV_ID_PATTERN = re.compile(r"cb/.*|.*-v\d+")

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from cb_agents.agents.env_adapter import resolve_env
+from cb_agents.algorithms.env_adapter import resolve_env
 from cb_agents.cli import options, policy_selection
 from cb_agents.evaluation import Comparison, compare
 

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cb_agents.agents.named_policies import POLICY_CLASS_NAMES
 from cb_agents.cli import options
 from cb_agents.evaluation.formatting import format_table
-from cb_agents.offline import Estimate, Log, learn_policy, read_log, read_vw_log
+from cb_agents.logs import Log, read_log, read_vw_log
+from cb_agents.offline import Estimate, learn_policy
 from cb_agents.offline.estimators import LOGGING_POLICY, METHODS, Estimator
 from cb_agents.offline.learned_policies import LearnedPolicy
+from cb_agents.policies.named import POLICY_CLASS_NAMES
 from cb_agents.serving import is_service_file, read_service_log
 from cb_core.atomic import write_atomically
 

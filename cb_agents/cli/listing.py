@@ -6,10 +6,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from cb_agents.agents import registry
-from cb_agents.agents.env_adapter import load_env_constructor
-from cb_agents.agents.named_policies import POLICY_CLASS_NAMES
+from cb_agents.algorithms import registry
+from cb_agents.algorithms.env_adapter import load_env_constructor
 from cb_agents.evaluation.formatting import format_table
+from cb_agents.policies.named import POLICY_CLASS_NAMES
 from cb_core.parameters import get_signature_parameters
 
 HIDDEN_PARAMETERS = (

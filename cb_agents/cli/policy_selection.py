@@ -4,8 +4,8 @@ import contextlib
 import functools
 from typing import Any
 
-from cb_agents.agents import env_adapter, registry
-from cb_agents.agents.env_adapter import Env
+from cb_agents.algorithms import env_adapter, registry
+from cb_agents.algorithms.env_adapter import Env
 from cb_core.parameters import get_signature_parameters
 
 AgentSpecification = tuple[str, dict[str, Any]]  # the name and the settings

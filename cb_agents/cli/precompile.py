@@ -17,11 +17,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from cb_agents.agents import registry
-from cb_agents.agents.base import Agent
-from cb_agents.agents.env_adapter import Env
+from cb_agents.algorithms import registry
+from cb_agents.algorithms.env_adapter import Env
 from cb_agents.cli import options, policy_selection
 from cb_agents.evaluation import evaluate
+from cb_agents.interface.agent import Agent
 from cb_core.parameters import get_signature_parameters
 
 ROUND_COUNT = 300  # enough for the first refits, which call kernels of their own

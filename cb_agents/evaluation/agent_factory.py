@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from cb_agents.agents import env_adapter, registry
-from cb_agents.agents.base import Agent
-from cb_agents.agents.env_adapter import Env
-from cb_agents.agents.policy_class_agent import PolicyClassAgent
+from cb_agents.algorithms import env_adapter, registry
+from cb_agents.algorithms.env_adapter import Env
+from cb_agents.algorithms.policy_class_agent import PolicyClassAgent
+from cb_agents.interface.agent import Agent
 from cb_agents.policies.base import PolicyClass
 from cb_core.parameters import get_signature_parameters
 from cb_core.validation import format_value

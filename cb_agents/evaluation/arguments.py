@@ -3,8 +3,8 @@
 import numbers
 from typing import Any
 
-from cb_agents.agents import env_adapter
-from cb_agents.agents.env_adapter import Env
+from cb_agents.algorithms import env_adapter
+from cb_agents.algorithms.env_adapter import Env
 from cb_agents.policies.base import PolicyClass
 from cb_core.validation import (
     format_value,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from cb_agents.agents import env_adapter
+from cb_agents.algorithms import env_adapter
 from cb_agents.evaluation import arguments
 from cb_agents.evaluation.agent_factory import AgentFactory
 from cb_agents.evaluation.delays import Delay, validate_delay

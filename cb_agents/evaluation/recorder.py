@@ -6,8 +6,8 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
-from cb_agents.agents import env_adapter
-from cb_agents.agents.env_adapter import Env
+from cb_agents.algorithms import env_adapter
+from cb_agents.algorithms.env_adapter import Env
 from cb_agents.evaluation.arguments import resolve_comparator
 from cb_agents.evaluation.blocks import copy_if_mutable
 from cb_agents.evaluation.regret_accumulator import RegretAccumulator

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from cb_agents.agents import env_adapter
-from cb_agents.agents.env_adapter import Env
+from cb_agents.algorithms import env_adapter
+from cb_agents.algorithms.env_adapter import Env
 from cb_agents.evaluation.intervals import format_interval
 from cb_agents.evaluation.run import Run
-from cb_agents.offline.log import Log
+from cb_agents.logs.log import Log
 from cb_agents.policies.base import PolicyClass
 from cb_core.arrays import FloatArray, IntArray
 

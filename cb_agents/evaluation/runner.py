@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cb_agents.agents import env_adapter
-from cb_agents.agents.compiled_agent import CompiledAgent
-from cb_agents.agents.env_adapter import Env
-from cb_agents.agents.policy_class_agent import BoundContext, PolicyClassAgent
+from cb_agents.algorithms import env_adapter
+from cb_agents.algorithms.env_adapter import Env
+from cb_agents.algorithms.policy_class_agent import BoundContext, PolicyClassAgent
 from cb_agents.evaluation.agent_factory import CreatedAgent
 from cb_agents.evaluation.blocks import Block, copy_if_mutable
 from cb_agents.evaluation.delays import Delay, FeedbackQueue
@@ -17,6 +16,7 @@ from cb_agents.evaluation.progress import ProgressCallback, ignore_progress
 from cb_agents.evaluation.regret_accumulator import RegretAccumulator, select_actions
 from cb_agents.evaluation.run import Run
 from cb_agents.policies.base import PolicyClass
+from cb_agents.runtime.compiled_agent import CompiledAgent
 from cb_core.validation import validate_index
 from cb_envs import BanditEnv
 

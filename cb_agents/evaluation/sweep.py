@@ -8,8 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from cb_agents.agents import env_adapter
-from cb_agents.agents.base import Agent
+from cb_agents.algorithms import env_adapter
 from cb_agents.evaluation import arguments
 from cb_agents.evaluation.agent_factory import AgentFactory, is_name_with_settings
 from cb_agents.evaluation.comparison import Comparison, Failure
@@ -22,6 +21,7 @@ from cb_agents.evaluation.runner import RunConfig, run_agent
 from cb_agents.evaluation.sources import SourceChecker, SourceDigests, collect_user_sources
 from cb_agents.evaluation.store import RunStore, create_run_key
 from cb_agents.evaluation.workers import run_tasks
+from cb_agents.interface.agent import Agent
 from cb_agents.policies.base import PolicyClass
 from cb_agents.serialization.archive import DamagedFileError
 from cb_core.atomic import FilePath

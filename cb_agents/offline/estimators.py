@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cb_agents.logs.log import Log
 from cb_agents.offline import intervals, target_policies
 from cb_agents.offline.confidence_sequences import compute_anytime_interval
-from cb_agents.offline.log import Log
 from cb_agents.offline.reward_models import CrossFittedRewards
 from cb_agents.offline.support import PolicyMass, SupportChecker, SupportReport
 from cb_agents.offline.weights import compute_effective_sample_size, compute_weights, shrink_weights

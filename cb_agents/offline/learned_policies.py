@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from cb_agents.agents.action import Action
-from cb_agents.offline.digests import Digests
-from cb_agents.offline.encoding import count_candidates, encode_candidates, encode_categories
-from cb_agents.offline.raw_rows import validate_raw_contexts
+from cb_agents.interface.action import Action
+from cb_agents.logs.digests import Digests
+from cb_agents.logs.encoding import count_candidates, encode_candidates, encode_categories
+from cb_agents.logs.raw_rows import validate_raw_contexts
 from cb_agents.offline.reward_models import BilinearModel
 from cb_agents.policies.estimator import FittedPolicy
 from cb_agents.policies.policy import Policy, compute_advice, convert_to_distributions
 from cb_agents.serialization import register_class, save_object
 from cb_core.arrays import BoolArray, FloatArray, IntArray
 from cb_core.atomic import FilePath
-from cb_core.features import CandidateEncoder, FeatureEncoder, validate_candidates
-from cb_core.features.encoders import IndexEncoder, count_rows
-from cb_core.validation import format_value, validate_indices
+from cb_core.features import CandidateEncoder, FeatureEncoder, count_rows, validate_candidates
+from cb_core.validation import MAX_CONTEXT_COUNT, format_value, validate_indices
 
 MAX_LISTED_NAMES = 12  # in the description of a policy
 
@@ -178,7 +177,9 @@ class GreedyPolicy(LearnedPolicy):
     def _compute_distributions(self, contexts: Any, candidates: Any, masks: Any) -> FloatArray:
         if self.encoder is None:
             rows = encode_categories(
-                IndexEncoder().validate_batch(validate_raw_contexts(contexts, len(masks)))
+                validate_indices(
+                    "contexts", validate_raw_contexts(contexts, len(masks)), MAX_CONTEXT_COUNT
+                )
             )
         else:
             rows = self.encoder.encode_batch(contexts)

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cb_agents.agents.named_policies import create_named_policy_class
+from cb_agents.logs.log import Log
 from cb_agents.offline.estimators import Estimate, Estimator, check_log, estimate
 from cb_agents.offline.learned_policies import (
     ClassPolicy,
     GreedyPolicy,
     LearnedPolicy,
 )
-from cb_agents.offline.log import Log
 from cb_agents.offline.reward_models import BilinearRegression, CrossFittedRewards
 from cb_agents.offline.target_policies import adapt_policy
 from cb_agents.policies.base import PolicyClass, adapt_policy_class
 from cb_agents.policies.constant import ConstantPolicies
 from cb_agents.policies.linear import LinearPolicies
+from cb_agents.policies.named import create_named_policy_class
 from cb_agents.policies.stump import StumpPolicies
 from cb_agents.policies.tabular import TabularPolicies
 from cb_agents.policies.tree import TreePolicies

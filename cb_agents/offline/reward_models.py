@@ -6,10 +6,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cb_agents.offline.design import DesignEncoder
-from cb_agents.offline.encoding import expand_ranges
-from cb_agents.offline.folds import FOLD_COUNT, FOLDS
-from cb_agents.offline.log import Log
+from cb_agents.logs.design import DesignEncoder
+from cb_agents.logs.encoding import expand_ranges
+from cb_agents.logs.folds import FOLD_COUNT, FOLDS
+from cb_agents.logs.log import Log
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray, IntArray, iterate_chunks
 from cb_core.features.rows import compute_offsets, get_offsets, slice_rows

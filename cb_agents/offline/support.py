@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cb_agents.offline.design import DesignEncoder
-from cb_agents.offline.log import Log
+from cb_agents.logs.design import DesignEncoder
+from cb_agents.logs.log import Log
 from cb_agents.offline.support_scan import SupportGap, SupportScanner
 from cb_agents.offline.weights import compute_effective_sample_size, compute_weights
 from cb_core.arrays import FloatArray, IntArray

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cb_agents.offline.folds import FOLDS
+from cb_agents.logs.folds import FOLDS
 from cb_core.arrays import BoolArray, FloatArray, IntArray
 
 BIN_COUNT = 40  # of each axis; the bins are narrowest in the tails

@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from cb_agents.agents.action import Action
-from cb_agents.agents.base import Agent
+from cb_agents.interface.action import Action
+from cb_agents.interface.agent import Agent
+from cb_agents.logs.log import Log
+from cb_agents.logs.raw_rows import is_data_frame
 from cb_agents.offline.learned_policies import LearnedPolicy
-from cb_agents.offline.log import Log
-from cb_agents.offline.log_row import LogRow
-from cb_agents.offline.raw_rows import is_data_frame
 from cb_agents.policies.policy import Policy, convert_to_distributions, validate_distributions
 from cb_core.arrays import BoolArray, FloatArray, IntArray
-from cb_core.features import validate_candidates
-from cb_core.features.encoders import count_rows, split_rows
+from cb_core.features import count_rows, split_rows, validate_candidates
 from cb_core.labels import normalize_label
 from cb_core.validation import format_value, validate_index, validate_real_array
 
@@ -229,8 +227,7 @@ def _list_contexts(rows: Log) -> list[Any]:
     """Return copies of the contexts, which a callable may modify."""
     raw_contexts = rows.raw_contexts
     if rows.is_table:
-        records = rows.get_table().to_dict("records")
-        return [LogRow(record, rows, index) for index, record in enumerate(records)]
+        return rows.get_table().to_dict("records")
     if isinstance(raw_contexts, np.ndarray) and raw_contexts.ndim == 1:
         return raw_contexts.tolist()
     return list(map(copy.copy, split_rows(raw_contexts)))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cb_agents.agents.action import Action
-from cb_agents.agents.base import Agent
-from cb_agents.agents.requests import Request, count_candidates
+from cb_agents.interface.action import Action
+from cb_agents.interface.agent import Agent
+from cb_agents.interface.requests import Request, count_candidates
 from cb_agents.serving.records import get_candidate
 
 
@@ -14,7 +14,7 @@ def sample_with_floor(agent: Agent, request: Request, floor: float) -> Action:
     The action's `probability` is that of the mixture. An action from the uniform component has no
     `sampling_state`, so an agent that needs one derives it when it observes the reward.
     """
-    action = agent.act(*request)
+    action = agent.act(request.context, request.actions, request.mask)
     if floor == 0:
         return action
     count = agent.n_actions if request.actions is None else count_candidates(request.actions)
@@ -27,7 +27,7 @@ def sample_with_floor(agent: Agent, request: Request, floor: float) -> Action:
 
 def _create_action(agent: Agent, request: Request, index: int) -> Action:
     """Return the action at `index`, with the agent's own probability for it, which may be 0."""
-    probability = float(agent.probabilities(*request)[index])
+    probability = float(agent.probabilities(request.context, request.actions, request.mask)[index])
     if request.actions is None:
         label = None if agent.labels is None else agent.labels[index]
         return Action(index, probability, id=label, mask=request.mask)

@@ -2,9 +2,9 @@
 
 from typing import Any, Protocol, runtime_checkable
 
-from cb_agents.agents.base import Agent
-from cb_agents.agents.feedback import Feedback
-from cb_agents.agents.requests import Request
+from cb_agents.interface.agent import Agent
+from cb_agents.interface.feedback import Feedback
+from cb_agents.interface.requests import Request
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
 
@@ -36,7 +36,7 @@ class FixedPolicyAgent(Agent):
         """The policy validates contexts."""
 
     def compute_probabilities(self, request: Request) -> FloatArray:
-        return self.policy.probabilities(*request)
+        return self.policy.probabilities(request.context, request.actions, request.mask)
 
     def update(self, request: Request, feedback: Feedback) -> None:
         pass

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cb_agents.agents.action import Action
-from cb_agents.agents.requests import Request
+from cb_agents.interface.action import Action
+from cb_agents.interface.requests import Request
 from cb_agents.serving.decision_store import StoredAction, StoredRequest
 from cb_agents.serving.json_codec import decode_json, encode_json
 from cb_core.features import Candidate, validate_candidates

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cb_agents.agents.base import Agent
-from cb_agents.agents.requests import Request
+from cb_agents.interface.agent import Agent
+from cb_agents.interface.requests import Request
 from cb_agents.serialization import dump_bytes, find_user_objects, load_bytes
 from cb_agents.serving.decision_store import ActionSpace, DecisionStore, StoredRequest
 from cb_agents.serving.json_codec import decode_json, encode_json
@@ -103,12 +103,16 @@ class Replica:
             first_request = self._store.read_first_request()
             probe_request = decode_request(first_request or stored)
             probe = self.agent.copy_with_seed(0)
-            probe.observe(probe_request.context, probe.act(*probe_request), reward)
+            probe.observe(
+                probe_request.context,
+                probe.act(probe_request.context, probe_request.actions, probe_request.mask),
+                reward,
+            )
             if first_request:  # so that this agent expects the same kind of context as the others
-                self.agent.act(*probe_request)
+                self.agent.act(probe_request.context, probe_request.actions, probe_request.mask)
             if first_request or self._store.insert_first_request(stored):
                 self._probe = probe
-        self._probe.act(*request)
+        self._probe.act(request.context, request.actions, request.mask)
 
     def catch_up(self, settled_count: int) -> None:
         """Learn the decisions up to `settled_count`, or skip ahead with a newer checkpoint."""

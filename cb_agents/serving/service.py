@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
-from cb_agents.agents.action import Action
-from cb_agents.agents.base import Agent
-from cb_agents.agents.input_validator import InputValidator
-from cb_agents.offline.log import Log
+from cb_agents.interface.action import Action
+from cb_agents.interface.agent import Agent
+from cb_agents.logs.log import Log
 from cb_agents.serving.database import Database
 from cb_agents.serving.decision_store import DecisionStore
 from cb_agents.serving.exploration_floor import sample_with_floor
@@ -93,10 +92,14 @@ class DecisionService:
         self._database = Database(path, create=agent is not None, fsync=fsync)
         self._store = DecisionStore(self._database)
         if agent is not None and not self._database.path.exists():
-            agent.validate_reward(default_reward, "default_reward")  # before a file is created
+            agent.resolver.validate_reward(
+                default_reward, "default_reward"
+            )  # before a file is created
         try:
             self._replica = Replica(self._store, agent, checkpoint_interval)
-            self._default_reward = self.agent.validate_reward(default_reward, "default_reward")
+            self._default_reward = self.agent.resolver.validate_reward(
+                default_reward, "default_reward"
+            )
             self._replica.catch_up(self._store.count_decisions()[1])
         except BaseException:
             self._database.close()
@@ -127,7 +130,7 @@ class DecisionService:
                 event_id = _generate_event_id()
             elif decision := self._find_decision(event_id := _validate_event_id(event_id)):
                 return decision
-            request = InputValidator(self.agent).create_request(context, actions, mask)
+            request = self.agent.resolver.parse_request(context, actions, mask)
             stored_request = encode_request(request)
             # The agent acts on the context exactly as it will later learn from it.
             request = request._replace(context=decode_json(stored_request.context))
@@ -149,7 +152,7 @@ class DecisionService:
             KeyError: if no decision has this `event_id`.
         """
         event_id = _validate_event_id(event_id)
-        reward = self.agent.validate_reward(reward)
+        reward = self.agent.resolver.validate_reward(reward)
         if self._store.insert_reward(event_id, reward, self._read_clock()):
             return True
         if self._store.find_decision(event_id) is None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cb_agents.agents.requests import Request, count_candidates
-from cb_agents.offline.log import Log
+from cb_agents.interface.requests import Request, count_candidates
+from cb_agents.logs.log import Log
 from cb_agents.serialization.archive import DamagedFileError
 from cb_agents.serving.database import Database
 from cb_agents.serving.decision_store import DecisionStore

@@ -18,6 +18,7 @@ from cb_core.features.matrices import is_sparse
 from cb_core.features.records import is_named, is_pandas
 from cb_core.rounds import NO_INDICES, NO_VALUES, FeatureRows
 from cb_core.validation import (
+    MAX_CONTEXT_COUNT,
     MAX_MAGNITUDE,
     check_array_size,
     format_value,
@@ -33,7 +34,6 @@ Shape = tuple[int, ...]  # of one validated context: (), or (d,)
 FLOAT64 = np.dtype(np.float64)
 COMMON_INTEGER_TYPES = frozenset({int, np.int64, np.int32})
 INDEX_CACHE_SIZE = 4096  # rows of integer contexts that are reused
-MAX_CONTEXT_COUNT = 2**53  # a float64 row represents every integer below it exactly
 
 
 class ContextEncoder(ABC):

@@ -7,7 +7,6 @@ import pytest
 from helpers import AGENT_NAMES
 
 import cb_agents
-from cb_agents.agents.compiled_agent import CompiledAgent
 from cb_agents.backend import (
     FLOAT,
     FLOAT_VECTOR,
@@ -20,6 +19,7 @@ from cb_agents.backend import (
     variable,
 )
 from cb_agents.backend.arithmetic import compute_exp
+from cb_agents.runtime.compiled_agent import CompiledAgent
 
 SCALER = Interface("Scaler", scale_value=FLOAT(FLOAT))
 

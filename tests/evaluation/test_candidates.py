@@ -8,7 +8,7 @@ from scipy import sparse
 
 import cb_agents
 from cb_agents import evaluate
-from cb_agents.agents.compiled_agent import CompiledAgent
+from cb_agents.runtime.compiled_agent import CompiledAgent
 from cb_agents.testing import check_agent
 
 HORIZON = 200

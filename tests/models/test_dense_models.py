@@ -6,7 +6,7 @@ from scipy import integrate, stats
 from scipy.spatial.distance import cdist
 
 import cb_agents
-from cb_agents.agents.registry import get_constructor
+from cb_agents.algorithms.registry import get_constructor
 
 
 def compute_posterior(contexts, actions, rewards, x, action_count, ridge=1.0):

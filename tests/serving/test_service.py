@@ -107,7 +107,7 @@ def test_logged_propensities_match_the_frequencies(open_service, clock, recordin
     assert (log.masks == [True, False, True, True]).all()
 
 
-@pytest.mark.parametrize("name", cb_agents.agents.registry.BUILT_IN_AGENTS)
+@pytest.mark.parametrize("name", cb_agents.algorithms.registry.BUILT_IN_AGENTS)
 def test_service_trains_each_agent_as_direct_calls_do(open_service, clock, caplog, name):
     """The decisions are observed late, with the floor's propensity and their sampling state."""
     agent = cb_agents.make(name, "cb/Tabular-v0", horizon=100, seed=0)

@@ -1,1 +1,0 @@
-"""The `Agent` interface, the built-in agents and their registry."""

@@ -1,0 +1,1 @@
+"""Exp3, Exp4 and their variants."""

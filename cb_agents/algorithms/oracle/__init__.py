@@ -1,0 +1,1 @@
+"""Agents that call a policy class's optimization oracle."""

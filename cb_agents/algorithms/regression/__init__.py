@@ -1,0 +1,1 @@
+"""Agents that combine a reward model with an exploration rule."""

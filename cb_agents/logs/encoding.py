@@ -1,0 +1,147 @@
+"""Numeric forms of a log's contexts and candidates."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cb_agents.logs.raw_rows import format_positional_names
+from cb_core.arrays import IntArray, view_read_only
+from cb_core.features import (
+    MAX_CANDIDATES,
+    CandidateEncoder,
+    FeatureEncoder,
+    concatenate_rows,
+    count_rows,
+    validate_candidates,
+)
+from cb_core.features.rows import compute_offsets
+from cb_core.rounds import FeatureRows
+
+MAX_DENSE_ELEMENTS = 2**25  # limits the one-hot columns of a long log
+CATEGORY_COLUMN_LIMITS = 32, 512
+CATEGORY_COLUMNS_PER_HASHED_COLUMN = 4
+
+
+def expand_ranges(starts: IntArray, lengths: IntArray) -> IntArray:
+    """Return the concatenation of `arange(start, start + length)` over the pairs."""
+    offsets = compute_offsets(lengths)
+    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
+
+
+def take_feature_rows(rows: FeatureRows, row_indices: IntArray) -> FeatureRows:
+    if not len(rows.offsets):
+        return FeatureRows(rows.dense[row_indices])
+    starts = rows.offsets[row_indices]
+    lengths = rows.offsets[row_indices + 1] - starts
+    entries = expand_ranges(starts, lengths)
+    return FeatureRows(
+        rows.dense[row_indices],
+        compute_offsets(lengths),
+        rows.indices[entries],
+        rows.values[entries],
+    )
+
+
+def encode_categories(categories: IntArray) -> FeatureRows:
+    """Encode each integer as one sparse feature."""
+    count = len(categories)
+    return FeatureRows(np.empty((count, 0)), np.arange(count + 1), categories, np.ones(count))
+
+
+def encode_candidates(encoder: CandidateEncoder, candidates: Any) -> FeatureRows:
+    """Return the candidates of all rounds, one after another."""
+    return concatenate_rows([encoder.encode(entry).rows for entry in candidates])
+
+
+def count_candidates(candidates: Any) -> IntArray:
+    return np.fromiter(map(count_rows, candidates), np.int64, len(candidates))
+
+
+class LogEncoding:
+    """The encoders fitted on one log and their output, each computed when it is first used.
+
+    The sparse form keeps every feature, for the reward model. The dense form has a bounded number
+    of columns, for policy classes and scikit-learn. The encoders are None for integer contexts.
+    """
+
+    def __init__(self, raw_contexts: Any, candidates: Any) -> None:
+        self._raw_contexts, self._candidates = raw_contexts, candidates
+        self._is_array = isinstance(raw_contexts, np.ndarray)
+
+    def _fit_encoder(self, encoder: FeatureEncoder) -> FeatureEncoder | None:
+        if self._is_array and self._raw_contexts.ndim == 1:
+            return None
+        encoder.fit(self._raw_contexts)
+        return encoder
+
+    @cached_property
+    def sparse_encoder(self) -> FeatureEncoder | None:
+        return self._fit_encoder(FeatureEncoder())
+
+    @cached_property
+    def context_rows(self) -> FeatureRows:
+        if self.sparse_encoder is None:
+            return encode_categories(self._raw_contexts)
+        if self._is_array:
+            return FeatureRows(self._raw_contexts)
+        return self.sparse_encoder.encode_batch(self._raw_contexts, check_names=False)
+
+    @cached_property
+    def dense_encoder(self) -> FeatureEncoder | None:
+        affordable_count = MAX_DENSE_ELEMENTS // count_rows(self._raw_contexts)
+        count = int(np.clip(affordable_count, *CATEGORY_COLUMN_LIMITS))
+        hashed_count = count // CATEGORY_COLUMNS_PER_HASHED_COLUMN
+        return self._fit_encoder(FeatureEncoder(count, hashed_count))
+
+    @cached_property
+    def column_order(self) -> IntArray:
+        """The dense encoder's columns, in the order of the table columns that they come from."""
+        if self.dense_encoder is None:
+            return np.zeros(1, np.int64)
+        positions = {name: index for index, name in enumerate(self.dense_encoder.input_names)}
+        sources = [
+            positions.get(name, positions.get(name.partition("=")[0], len(positions)))
+            for name in self.dense_encoder.feature_names
+        ]
+        return np.argsort(sources, kind="stable")
+
+    @cached_property
+    def dense_contexts(self) -> Any:
+        if self._is_array or self.dense_encoder is None:
+            return self._raw_contexts
+        if self.sparse_encoder and self.sparse_encoder.feature_names == self.feature_names:
+            return view_read_only(self.context_rows.dense)  # there are only numbers
+        dense = self.dense_encoder.encode_batch(self._raw_contexts, check_names=False).dense
+        return view_read_only(dense.take(self.column_order, axis=1))
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        if self.dense_encoder is None:
+            return ["context"]
+        if self._is_array:
+            return format_positional_names(self._raw_contexts.shape[1])
+        names = self.dense_encoder.feature_names
+        return [names[column] for column in self.column_order]
+
+    @cached_property
+    def candidate_encoder(self) -> CandidateEncoder:
+        encoder = CandidateEncoder()
+        records = []
+        for entry in self._candidates:
+            features = validate_candidates(entry).features
+            if isinstance(features, list):
+                records += features
+            elif features is not None:
+                encoder.fit(entry)
+        for start in range(0, len(records), MAX_CANDIDATES):  # at once, so that order is irrelevant
+            encoder.fit(records[start : start + MAX_CANDIDATES])
+        return encoder
+
+    @cached_property
+    def candidate_rows(self) -> FeatureRows:
+        return encode_candidates(self.candidate_encoder, self._candidates)
+
+    @cached_property
+    def candidate_offsets(self) -> IntArray:
+        return compute_offsets(count_candidates(self._candidates))

@@ -1,0 +1,1 @@
+"""The compiled round loop, and the agents that run in it."""
