@@ -8,6 +8,19 @@ import numpy as np
 _INTEGER_WITH_POINT = re.compile(r"(-?\d+)\.0")  # as a float column is exported
 _FINAL_PERIOD = re.compile(r"(?<=[^\W\d])\.$")
 _ASCII_PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
+_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]")
+
+
+def is_identifier_name(name: str) -> bool:
+    """Return whether a feature or column of this name holds ids, such as `user_id` or `userId`."""
+    return _IDENTIFIER_NAME.fullmatch(name) is not None
+
+
+def format_id(value: object) -> str:
+    """Return the string by which a label or an id is compared: 17, 17.0 and "17" are the same."""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return str(value)
 
 
 def normalize_label(label: object) -> str:

@@ -5,6 +5,11 @@ from typing import Any
 import numpy as np
 
 
+def get_raw_context(context: Any) -> Any:
+    """Unwrap a `HashedObservation`, and return any other context as it is."""
+    return getattr(context, "raw_context", context) if isinstance(context, np.ndarray) else context
+
+
 class HashedObservation(np.ndarray):
     """A fixed-width feature vector that also carries the context from which it was hashed.
 

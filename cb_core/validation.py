@@ -7,12 +7,13 @@ import math
 import numbers
 import reprlib
 from collections.abc import Sized
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from cb_core.arrays import BoolArray, FloatArray, IntArray, compute_extremes
+from cb_core.inputs import Array
 
 INTEGER_TYPES = int, np.integer
 MAX_MAGNITUDE = 1e100  # of any input number; keeps sums of squares finite
@@ -25,7 +26,7 @@ def format_value(value: object) -> str:
     return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
 
 
-def validate_number(name: str, value: Any) -> float:
+def validate_number(name: str, value: object) -> float:
     """Accept one finite real number, or an array of size 1 that contains one."""
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
@@ -36,7 +37,7 @@ def validate_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def validate_number_in_range(name: str, value: Any, low: float, high: float = math.inf) -> float:
+def validate_number_in_range(name: str, value: object, low: float, high: float = math.inf) -> float:
     number = validate_number(name, value)
     if not low <= number <= high:
         expected = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
@@ -44,7 +45,7 @@ def validate_number_in_range(name: str, value: Any, low: float, high: float = ma
     return number
 
 
-def validate_positive_number(name: str, value: Any, maximum: float = math.inf) -> float:
+def validate_positive_number(name: str, value: object, maximum: float = math.inf) -> float:
     number = validate_number(name, value)
     if not 0 < number <= maximum:
         expected = "positive" if maximum == math.inf else f"in (0, {maximum:g}]"
@@ -52,13 +53,13 @@ def validate_positive_number(name: str, value: Any, maximum: float = math.inf) -
     return number
 
 
-def validate_failure_probability(delta: Any) -> float:
+def validate_failure_probability(delta: float) -> float:
     if not 0 < validate_number("delta", delta) < 1:
         raise ValueError(f"delta must be between 0 and 1, not {format_value(delta)}")
     return float(delta)
 
 
-def validate_integer(name: str, value: Any, minimum: int = 0) -> int:
+def validate_integer(name: str, value: object, minimum: int = 0) -> int:
     if isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be an integer, not {value}")
     number = value if isinstance(value, numbers.Integral) else validate_number(name, value)
@@ -69,11 +70,24 @@ def validate_integer(name: str, value: Any, minimum: int = 0) -> int:
     return int(number)
 
 
-def validate_positive_integer(name: str, value: Any) -> int:
+def validate_positive_integer(name: str, value: object) -> int:
     return validate_integer(name, value, minimum=1)
 
 
-def validate_index(name: str, value: Any, size: int) -> int:
+def validate_action_count(n_actions: object) -> int:
+    if (
+        isinstance(n_actions, Sized)
+        and getattr(n_actions, "ndim", 1)
+        and not isinstance(n_actions, str)
+    ):
+        raise TypeError(
+            f"n_actions must be the number of actions, not {format_value(n_actions)}; "
+            "pass that number, and then name the actions with agent.set_labels(labels)"
+        )
+    return validate_positive_integer("n_actions", n_actions)
+
+
+def validate_index(name: str, value: object, size: int) -> int:
     """Accept one of 0, 1, ..., size - 1."""
     number = value if isinstance(value, INTEGER_TYPES) else validate_number(name, value)
     if not 0 <= number < size or number != int(number):
@@ -83,7 +97,7 @@ def validate_index(name: str, value: Any, size: int) -> int:
     return int(number)
 
 
-def validate_real_array(name: str, values: Any) -> NDArray[Any]:
+def validate_real_array(name: str, values: object) -> Array:
     try:
         array = np.asarray(values)
         if array.dtype == object:
@@ -97,7 +111,7 @@ def validate_real_array(name: str, values: Any) -> NDArray[Any]:
     return array
 
 
-def is_within_bounds(array: NDArray[Any], low: float, high: float) -> bool:
+def is_within_bounds(array: Array, low: float, high: float) -> bool:
     if array.size == 0:
         return True
     minimum, maximum = compute_extremes(array)
@@ -138,7 +152,7 @@ def validate_indices(name: str, values: ArrayLike, size: int, ndim: int = 1) -> 
     return np.asarray(array, np.int64, order="C")
 
 
-def check_index_range(name: str, array: NDArray[Any], size: int) -> None:
+def check_index_range(name: str, array: Array, size: int) -> None:
     if array.dtype.kind == "f" or not is_within_bounds(array, 0, size - 1):
         is_valid = (array >= 0) & (array < size) & (array == np.floor(array))
         if not is_valid.all():
@@ -167,11 +181,11 @@ def check_array_size(name: str, *shape: int, hint: str = "use smaller sizes") ->
         raise ValueError(f"{name} would have {size} elements, above the limit of 2^30; {hint}")
 
 
-def _check_dimensions(name: str, array: NDArray[Any], ndim: int) -> None:
+def _check_dimensions(name: str, array: Array, ndim: int) -> None:
     if array.ndim != ndim:
         raise ValueError(f"{name} must be a {ndim}-D array, not one of shape {array.shape}")
 
 
-def _format_first_invalid(name: str, array: NDArray[Any], is_valid: BoolArray) -> str:
+def _format_first_invalid(name: str, array: Array, is_valid: BoolArray) -> str:
     index = np.unravel_index(is_valid.argmin(), array.shape)
     return f"{name}[{', '.join(map(str, index))}] is {format_value(array[index])}"

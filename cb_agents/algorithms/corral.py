@@ -14,7 +14,7 @@ from cb_agents.interface.feedback import Feedback, RewardRange
 from cb_agents.interface.requests import Request
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
-from cb_core.atomic import FilePath
+from cb_core.inputs import Context
 from cb_core.validation import (
     format_value,
     validate_index,
@@ -110,20 +110,18 @@ class Corral(Agent):
 
     def _compute_advice(self, agent: Any, request: Request) -> FloatArray:
         if isinstance(agent, Agent):
-            return agent.probabilities(request.context, request.actions, request.mask)
+            return agent.probabilities(request.context, request.candidates, request.mask)
         advice, name = np.zeros(self.n_actions), f"{type(agent).__name__}.act()'s action"
         advice[validate_index(name, agent.act(request.context), self.n_actions)] = 1
         if request.mask is not None:
             restrict_probabilities(np.flatnonzero(request.mask), advice)
         return advice
 
-    def check_context(self, context: Any) -> None:
-        """The agents validate contexts."""
+    def check_context(self, context: Context) -> None:
+        """Accept `context`, which the agents validate."""
 
-    def sample_action(self, request: Request) -> Action:
-        action = super().sample_action(request)
-        action.sampling_state = self._advice[:, action].copy()
-        return action
+    def _get_sampling_state(self, action: int) -> FloatArray:
+        return self._advice[:, action].copy()
 
     def update(self, request: Request, feedback: Feedback) -> None:
         advice = self._get_action_advice(request, feedback)
@@ -151,7 +149,7 @@ class Corral(Agent):
         """
         is_recorded = np.shape(feedback.sampling_state) == (len(self.agents),)
         advice = np.array(feedback.sampling_state, float) if is_recorded else None
-        if feedback.candidate is not None and request.actions is None:
+        if feedback.candidate is not None and request.candidates is None:
             return advice
         current = [
             self._compute_advice(agent, request)[feedback.action]
@@ -160,17 +158,18 @@ class Corral(Agent):
         ]
         return np.array(current) if advice is None else advice
 
-    def has_integer_contexts(self) -> bool:
-        return all(a.has_integer_contexts() for a in self.agents if isinstance(a, Agent))
+    def _has_integer_contexts(self) -> bool:
+        return all(a._has_integer_contexts() for a in self.agents if isinstance(a, Agent))
 
     @property
     def input_names(self) -> list[str] | None:
         names = [name for agent in self.agents for name in getattr(agent, "input_names", []) or []]
         return list(dict.fromkeys(names)) or None
 
-    def save(self, path: FilePath) -> None:
-        with self.lock:  # the agents and their weights are of the same round
-            super().save(path)
+    def allow_new_feature_names(self) -> None:
+        for agent in self.agents:
+            if isinstance(agent, Agent):
+                agent.allow_new_feature_names()
 
     def get_learned_state(self) -> dict[str, Any]:
         return {

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 from cb_agents.interface.feedback import RewardRange
 from cb_agents.policies.base import PolicyClass, adapt_policy_class
+from cb_agents.policies.encoders import ContextEncoder
 from cb_agents.runtime.compiled_agent import CompiledAgent
 from cb_core.arrays import FloatArray, IntArray
-from cb_core.features.encoders import ContextEncoder
+from cb_core.inputs import Context
 from cb_core.validation import validate_positive_integer
 
 
@@ -65,8 +66,8 @@ class PolicyClassAgent(CompiledAgent):
             )
         return self.policies
 
-    def create_context_encoder(self, context: Any) -> ContextEncoder:
+    def _create_context_encoder(self, context: Context) -> ContextEncoder:
         return self.policies.create_context_encoder(context)
 
-    def create_kernel_encoder(self, context_encoder: ContextEncoder) -> ContextEncoder:
+    def _create_kernel_encoder(self, context_encoder: ContextEncoder) -> ContextEncoder:
         return self.kernel_policies.create_kernel_encoder(context_encoder)

@@ -13,19 +13,15 @@ from cb_agents.backend.compiler import (
     FLOAT_VECTOR,
     INT,
     INT_VECTOR,
-    STRIDED_VECTOR,
     VOID,
     compile_function,
     compile_method,
 )
 from cb_agents.backend.decorators import jit, kernel, noinline_kernel
-from cb_agents.backend.linking import Interface, get_link_target, link_generator
-from cb_agents.backend.objects import compile_row_writer
+from cb_agents.backend.linking import Interface, get_link_target
+from cb_agents.backend.random_numbers import link_generator
 from cb_agents.backend.round_view import ROUND, RoundView
 from cb_agents.backend.state import State, stored, variable
-from cb_core.features.record_encoder import RecordEncoder
-
-RecordEncoder.set_row_writer_factory(compile_row_writer)
 
 __all__ = [
     "BOOL",
@@ -36,7 +32,6 @@ __all__ = [
     "INT",
     "INT_VECTOR",
     "ROUND",
-    "STRIDED_VECTOR",
     "VOID",
     "Interface",
     "RoundView",

@@ -8,24 +8,29 @@ final slice without a step. Negative indices and slice bounds mean what they do 
 """
 
 import operator
-from typing import Any
+from collections.abc import Sequence
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import lower_builtin, lower_getattr, models, register_model
 
-WORD, BYTE = ir.IntType(64), ir.IntType(8)
+WORD = ir.IntType(64)
 
 
 class ArrayView(types.Array):
-    """A view in C order. With the layout "A", it is a vector with any stride, and has no slices."""
+    """A view in C order."""
 
-    def __init__(self, dtype: Any, ndim: int, layout: str = "C") -> None:
-        super().__init__(dtype, ndim, layout, name=f"view({dtype}, {ndim}d, {layout})")
+    def __init__(self, dtype: types.Type, ndim: int) -> None:
+        super().__init__(dtype, ndim, "C", name=f"view({dtype}, {ndim}d)")
 
     def copy(self, ndim: int, layout: str) -> "ArrayView":
-        return ArrayView(self.dtype, ndim, layout)
+        if layout != "C":
+            raise TypeError(f"a kernel cannot index {self} with a step or an inner slice")
+        return ArrayView(self.dtype, ndim)
 
     @property
     def iterator_type(self) -> "_ViewIterator":
@@ -40,48 +45,61 @@ class _ViewIterator(types.SimpleIteratorType):
 
 @register_model(ArrayView)
 class _ViewModel(models.StructModel):
-    def __init__(self, manager: Any, view_type: ArrayView) -> None:
+    def __init__(self, manager: DataModelManager, view_type: ArrayView) -> None:
         members = [("data", types.CPointer(view_type.dtype))]
         members += [(f"length_{axis}", types.intp) for axis in range(view_type.ndim)]
-        members += [] if view_type.layout == "C" else [("stride", types.intp)]
         super().__init__(manager, view_type, members)
 
 
 @register_model(_ViewIterator)
 class _IteratorModel(models.StructModel):
-    def __init__(self, manager: Any, iterator_type: _ViewIterator) -> None:
+    def __init__(self, manager: DataModelManager, iterator_type: _ViewIterator) -> None:
         members = [("view", iterator_type.view_type), ("index", types.CPointer(types.intp))]
         super().__init__(manager, iterator_type, members)
 
 
-def create_view(context: Any, builder: Any, view_type: ArrayView, words: list[Any]) -> Any:
-    """Return a view from its address, its shape and, if it is strided, its stride in bytes."""
+def create_view(
+    context: BaseContext, builder: ir.IRBuilder, view_type: ArrayView, words: list[ir.Value]
+) -> ir.Value:
+    """Return a view from its address and its shape."""
     pointer = builder.inttoptr(words[0], context.get_data_type(view_type.dtype).as_pointer())
     return cgutils.make_anonymous_struct(builder, [pointer, *words[1:]])
 
 
-def get_view_words(builder: Any, view: Any) -> list[Any]:
+def view_array(
+    context: BaseContext, builder: ir.IRBuilder, array_type: types.Array, value: ir.Value
+) -> ir.Value:
+    """Return a view of one of Numba's own arrays."""
+    array = context.make_array(array_type)(context, builder, value)
+    shape = cgutils.unpack_tuple(builder, array.shape)
+    return cgutils.make_anonymous_struct(builder, [array.data, *shape])
+
+
+def get_view_words(builder: ir.IRBuilder, view: ir.Value) -> list[ir.Value]:
     """Undo `create_view`."""
     pointer, *words = cgutils.unpack_tuple(builder, view)
     return [builder.ptrtoint(pointer, WORD), *words]
 
 
-def _wrap_index(builder: Any, index: Any, length: Any) -> Any:
+def _wrap_index(builder: ir.IRBuilder, index: ir.Value, length: ir.Value) -> ir.Value:
     is_negative = builder.icmp_signed("<", index, WORD(0))
     return builder.select(is_negative, builder.add(index, length), index)
 
 
-def _clamp_bound(builder: Any, bound: Any, low: Any, length: Any) -> Any:
+def _clamp_bound(
+    builder: ir.IRBuilder, bound: ir.Value, low: ir.Value, length: ir.Value
+) -> ir.Value:
     bound = _wrap_index(builder, bound, length)
     bound = builder.select(builder.icmp_signed("<", bound, low), low, bound)
     return builder.select(builder.icmp_signed(">", bound, length), length, bound)
 
 
-def _locate_item(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+def _locate_item(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+) -> list[ir.Value]:
     """Return the pointer to `view[index]`, then its shape."""
     (view_type, index_type), (view, index) = signature.args[:2], arguments[:2]
     pointer, *shape = cgutils.unpack_tuple(builder, view)
-    stride = None if view_type.layout == "C" else shape.pop()
     indices = [(index_type, index)]
     if isinstance(index_type, types.BaseTuple):
         indices = list(zip(index_type, cgutils.unpack_tuple(builder, index), strict=True))
@@ -94,7 +112,7 @@ def _locate_item(context: Any, builder: Any, signature: Any, arguments: Any) -> 
         if isinstance(item_type, types.Integer):
             position = context.cast(builder, item, item_type, types.intp)
             position = _wrap_index(builder, position, length) if item_type.signed else position
-        elif item_type == types.slice2_type and axis == len(indices) - 1 and stride is None:
+        elif item_type == types.slice2_type and axis == len(indices) - 1:
             bounds = cgutils.create_struct_proxy(item_type)(context, builder, value=item)
             position = _clamp_bound(builder, bounds.start, WORD(0), length)
             stop = _clamp_bound(builder, bounds.stop, position, length)
@@ -102,16 +120,15 @@ def _locate_item(context: Any, builder: Any, signature: Any, arguments: Any) -> 
         else:
             raise TypeError(f"a kernel cannot index {view_type} with {index_type}")
         offset = builder.add(offset, position, flags=["nsw"]) if offset else position
-    if stride is None:
-        return [builder.gep(pointer, [offset]), *item_shape]
-    item = builder.gep(builder.bitcast(pointer, BYTE.as_pointer()), [builder.mul(offset, stride)])
-    return [builder.bitcast(item, pointer.type)]
+    return [builder.gep(pointer, [offset]), *item_shape]
 
 
 @lower_builtin(operator.getitem, ArrayView, types.Integer)
 @lower_builtin(operator.getitem, ArrayView, types.SliceType)
 @lower_builtin(operator.getitem, ArrayView, types.BaseTuple)
-def _get_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _get_item(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+) -> ir.Value:
     pointer, *shape = _locate_item(context, builder, signature, arguments)
     if shape:
         return cgutils.make_anonymous_struct(builder, [pointer, *shape])
@@ -119,7 +136,9 @@ def _get_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
 
 
 @lower_builtin(operator.setitem, ArrayView, types.Any, types.Any)
-def _set_item(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+def _set_item(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+) -> None:
     view_type, _, value_type = signature.args
     pointer, *shape = _locate_item(context, builder, signature, arguments)
     if shape:
@@ -129,18 +148,24 @@ def _set_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Non
 
 
 @lower_builtin(len, ArrayView)
-def _get_length(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _get_length(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+) -> ir.Value:
     return builder.extract_value(arguments[0], 1)
 
 
 @lower_getattr(ArrayView, "shape")
-def _get_shape(context: Any, builder: Any, view_type: ArrayView, view: Any) -> Any:
+def _get_shape(
+    context: BaseContext, builder: ir.IRBuilder, view_type: ArrayView, view: ir.Value
+) -> ir.Value:
     lengths = [builder.extract_value(view, 1 + axis) for axis in range(view_type.ndim)]
     return cgutils.pack_array(builder, lengths)
 
 
 @lower_builtin("getiter", ArrayView)
-def _create_iterator(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _create_iterator(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+) -> ir.Value:
     if signature.args[0] != ArrayView(signature.args[0].dtype, 1):
         raise TypeError(f"a kernel cannot iterate over {signature.args[0]}")
     index_pointer = cgutils.alloca_once_value(builder, WORD(0))
@@ -148,7 +173,9 @@ def _create_iterator(context: Any, builder: Any, signature: Any, arguments: Any)
 
 
 @lower_builtin("iternext", _ViewIterator)
-def _advance_iterator(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _advance_iterator(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+) -> ir.Value:
     """Return the next element, and whether there is one."""
     view, index_pointer = cgutils.unpack_tuple(builder, arguments[0])
     (pointer, length), index = cgutils.unpack_tuple(builder, view), builder.load(index_pointer)

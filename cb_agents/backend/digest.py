@@ -4,11 +4,12 @@ Numba invalidates a cached function only when its own file changes. These digest
 function that it calls and every global constant that those read, in any module.
 """
 
+import enum
 import functools
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ from numba.extending import is_jitted
 from cb_agents.backend.decorators import is_compilable_function
 
 DIGEST_LENGTH = 20  # hexadecimal digits
+# Those whose repr is their value. Since Python 3.14, a slice is a constant of a code object.
+CONSTANT_TYPES = (
+    NoneType | EllipsisType | int | float | complex | str | slice | np.generic | np.dtype
+)
+# Their submodules load lazily, which would make a digest depend on earlier imports.
+LIBRARY_NAMES = frozenset({"numpy", "numba"})
 
 
 def compute_digest(*values: Any) -> str:
@@ -37,7 +44,7 @@ def _read_backend_source() -> bytes:
 def _iterate_tokens(value: Any) -> Iterator[bytes]:
     if isinstance(value, bytes):
         yield value
-    elif value is None or isinstance(value, int | float | str | np.generic):
+    elif isinstance(value, CONSTANT_TYPES):
         yield repr(value).encode()
     elif isinstance(value, np.ndarray):
         yield from _iterate_tokens((value.dtype.str, value.shape, value.tobytes()))
@@ -45,6 +52,10 @@ def _iterate_tokens(value: Any) -> Iterator[bytes]:
         yield b"%d elements" % len(value)
         for element in value:
             yield from _iterate_tokens(element)
+    elif isinstance(value, frozenset):
+        yield repr(sorted(map(repr, value))).encode()
+    elif isinstance(value, enum.EnumType):
+        yield repr(list(value)).encode()
     elif isinstance(value, CodeType):
         yield from _iterate_tokens((value.co_code, value.co_consts, value.co_names))
     elif is_jitted(value):
@@ -60,10 +71,12 @@ def _digest_function(function: FunctionType) -> bytes:
     names = sorted(_find_names(function.__code__))
     references = [function.__globals__[name] for name in names if name in function.__globals__]
     references += [cell.cell_contents for cell in function.__closure__ or ()]
-    modules = [value for value in references if isinstance(value, ModuleType)]
-    references += [
-        vars(module)[name] for module in modules for name in names if name in vars(module)
-    ]
+    modules = set()
+    for value in references:  # the list grows, so that `package.module.RATE` is reached
+        if isinstance(value, ModuleType) and value not in modules:
+            modules.add(value)
+            if value.__name__.partition(".")[0] not in LIBRARY_NAMES:
+                references += [vars(value)[name] for name in names if name in vars(value)]
     dependencies = [
         value for value in references if getattr(value, "py_func", value) is not function
     ]

@@ -4,23 +4,23 @@ The caller's machine code then depends on the interface alone. So the round loop
 for all agents, and M models and E exploration rules take M + E compilations.
 """
 
-import ctypes
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from cb_agents.backend.callbacks import compile_callback, define_function, emit_call
 from cb_agents.backend.compiler import compile_function
-from cb_agents.backend.decorators import IS_JIT_ENABLED, is_compilable_function, kernel
+from cb_agents.backend.decorators import is_compilable_function, kernel
 from cb_agents.backend.digest import compute_digest
+from cb_agents.backend.machine_code import NativeFunction, define_function, emit_call
 from cb_agents.backend.memoization import cache_with_lock
 from cb_agents.backend.state import State
-from cb_agents.backend.state_types import get_state_type
+from cb_agents.backend.state_types import StateType, get_state_type
 
 
 class _Link(State):
@@ -111,30 +111,35 @@ def get_link_target(link: Any) -> Any:
 
 
 def _link_by_name(name: str, target: Any) -> Any:
-    return link_generator(target) if name == GENERATOR.name else _interfaces[name].link(target)
+    return _interfaces[name].link(target)
 
 
-def _get_address_if_state(value: Any) -> Any:
+def _get_address_if_state(value: object) -> Any:
     table = value.get_field_table() if isinstance(value, State) else None
     return value if table is None else table.address
 
 
 @cache_with_lock
-def _compile_target_method(method: Any, state_type: Any, signature: Any) -> Any:
+def _compile_target_method(method: Any, state_type: StateType, signature: Signature) -> Any:
     name = f"{method.__name__}_{compute_digest(str(state_type), str(signature))}"
-    return compile_callback(method, name, signature.return_type(state_type, *signature.args))
+    return NativeFunction(method, name, signature.return_type(state_type, *signature.args))
 
 
-def _create_forwarder(interface_name: str, method: str, signature: Any) -> Callable[..., Any]:
-    """Create the kernel of a link, which calls the C function at `self.<method>_address`."""
+def _create_forwarder(interface_name: str, method: str, signature: Signature) -> Callable[..., Any]:
+    """Create the kernel of a link, which calls the function at `self.<method>_address`."""
 
-    def generate_code(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def generate_code(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         address, target_address, packed = arguments
-        values = [builder.inttoptr(target_address, ir.IntType(8).as_pointer())]
-        values += cgutils.unpack_tuple(builder, packed)
-        return emit_call(context, builder, address, signature.return_type, values)
+        target = builder.inttoptr(target_address, cgutils.voidptr_t)
+        values = [target, *cgutils.unpack_tuple(builder, packed)]
+        method_signature = signature.return_type(types.voidptr, *signature.args)
+        return emit_call(context, builder, address, method_signature, values)
 
-    def call_address(typing_context: Any, address: Any, target: Any, arguments: Any) -> Any:
+    def call_address(
+        typing_context: object, address: types.Type, target: Any, arguments: Sequence[ir.Value]
+    ) -> Any:
         return signature.return_type(address, target, types.Tuple(signature.args)), generate_code
 
     call_address.__name__ = f"call_{compute_digest(str(signature))}"  # enters the cache keys
@@ -145,15 +150,3 @@ def {interface_name}_{method}(self, {arguments}):
 """
     forwarder = define_function(source, {"call": intrinsic(call_address)})
     return kernel(forwarder)
-
-
-GENERATOR = Interface("Generator", random=types.float64())
-
-
-def link_generator(rng: np.random.Generator) -> Any:
-    """Return an object whose `random()` advances `rng`, from kernels too."""
-    if not IS_JIT_ENABLED:
-        return rng
-    c_interface = rng.bit_generator.ctypes
-    address = ctypes.cast(c_interface.next_double, ctypes.c_void_p).value
-    return GENERATOR.link_class(rng, c_interface.state_address, {"random": address})

@@ -1,12 +1,15 @@
 """The Numba type of a state, and the machine code that reads and writes its fields."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -100,7 +103,9 @@ class _FieldTyping(AttributeTemplate):
 
 
 @lower_getattr_generic(StateType)
-def _load_field(context: Any, builder: Any, state_type: Any, table: Any, name: str) -> Any:
+def _load_field(
+    context: BaseContext, builder: ir.IRBuilder, state_type: StateType, table: ir.Value, name: str
+) -> ir.Value:
     offset, field = state_type.table_format.locate_field(name)
     field_type = _get_field_type(field)
     value_type = context.get_value_type(field_type)
@@ -120,7 +125,13 @@ def _load_field(context: Any, builder: Any, state_type: Any, table: Any, name: s
 
 
 @lower_setattr_generic(StateType)
-def _store_field(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
+def _store_field(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    signature: Signature,
+    arguments: Sequence[ir.Value],
+    name: str,
+) -> None:
     (state_type, value_type), (table, value) = signature.args, arguments
     offset, field = state_type.table_format.locate_field(name)
     field_type = _get_field_type(field)
@@ -137,6 +148,8 @@ def _store_field(context: Any, builder: Any, signature: Any, arguments: Any, nam
         builder.store(word, pointer)
 
 
-def _get_word_pointers(builder: Any, table: Any, offset: int, field: FieldFormat) -> list[Any]:
+def _get_word_pointers(
+    builder: ir.IRBuilder, table: ir.Value, offset: int, field: FieldFormat
+) -> list[ir.Value]:
     words = builder.bitcast(table, WORD.as_pointer())
     return [builder.gep(words, [WORD(offset + index)]) for index in range(field.word_count)]

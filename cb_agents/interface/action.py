@@ -3,8 +3,11 @@
 import functools
 from typing import Any, Self
 
+import numpy as np
+
 from cb_core.arrays import BoolArray, FloatArray
 from cb_core.features import Candidate
+from cb_core.inputs import ActionId
 
 create_int = int.__new__  # builds an `Action` without running its Python constructor
 
@@ -14,7 +17,8 @@ class Action(int):
 
     It survives pickling, so a reward can be observed later or in another process.
 
-    Attributes:
+    Args:
+        index: of the fixed action or of the candidate.
         probability: the probability with which it was sampled (its propensity).
         id: the id of the chosen candidate, or the action's label; otherwise its index.
         candidate: the chosen candidate's features, if the actions were candidates.
@@ -29,17 +33,17 @@ class Action(int):
     probability: float
     candidate: Candidate | None = None
     mask: BoolArray | None = None
-    sampling_state: FloatArray | Any = None
+    sampling_state: FloatArray | None = None
 
     def __new__(
         cls,
         index: int,
         probability: float | None = None,
         *,
-        id: Any = None,
+        id: ActionId | None = None,
         candidate: Candidate | None = None,
         mask: BoolArray | None = None,
-        sampling_state: Any = None,
+        sampling_state: FloatArray | None = None,
     ) -> Self:
         action = super().__new__(cls, index)
         if probability is not None:
@@ -58,5 +62,17 @@ class Action(int):
     def id(self) -> Any:
         return int(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Action, (int(self),), vars(self)
+
+
+class ActionIndices(np.ndarray):
+    """An array of indices of candidates, which `observe_batch` does not mistake for integer ids.
+
+    Slices, copies and pickles keep the type; the results of arithmetic are plain arrays.
+    """
+
+    def __array_wrap__(
+        self, array: Any, context: object = None, return_scalar: bool = False
+    ) -> Any:
+        return np.asarray(array)[()]

@@ -1,8 +1,9 @@
 """The outcome of a decision, and its validation."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cb_core.arrays import FloatArray, IntArray, compute_extremes
 from cb_core.features import Candidate
@@ -20,14 +21,23 @@ UNBOUNDED: RewardRange = -MAX_MAGNITUDE, MAX_MAGNITUDE
 
 
 class Feedback(NamedTuple):
-    """Validated feedback. `probability` is 1 if it is unknown and the agent does not need it."""
+    """The validated outcome of a decision, as `Agent.update` receives it.
+
+    Attributes:
+        action: the index of the fixed action or of the candidate.
+        reward: within the agent's `reward_range`.
+        probability: the action's propensity; 1 if it is unknown and the agent does not need it.
+        weight: the round's importance weight.
+        candidate: the chosen candidate, if the actions were candidates.
+        sampling_state: that of the `Action`.
+    """
 
     action: int
     reward: float
     probability: float
     weight: float
     candidate: Candidate | None = None
-    sampling_state: Any = None
+    sampling_state: FloatArray | None = None
 
 
 class FeedbackBatch(NamedTuple):
@@ -38,7 +48,7 @@ class FeedbackBatch(NamedTuple):
     probabilities: FloatArray
     weights: FloatArray
     candidates: list[Candidate] | None
-    sampling_states: list[Any] | None
+    sampling_states: list[FloatArray | None] | None
 
     def get_row(self, row: int) -> Feedback:
         return Feedback(
@@ -51,14 +61,14 @@ class FeedbackBatch(NamedTuple):
         )
 
 
-def validate_reward_range(reward_range: Any) -> RewardRange:
+def validate_reward_range(reward_range: ArrayLike | None) -> RewardRange:
     bounds = validate_finite_array("reward_range", reward_range, 1)
     if len(bounds) != 2 or bounds[0] >= bounds[1]:
         raise ValueError(f"reward_range must be (low, high) with low < high, not {reward_range}")
     return float(bounds[0]), float(bounds[1])
 
 
-def validate_rewards(name: str, rewards: Any, reward_range: RewardRange) -> FloatArray:
+def validate_rewards(name: str, rewards: ArrayLike, reward_range: RewardRange) -> FloatArray:
     """Return rewards within the range. One that rounding to float32 put outside is clipped."""
     array, (low, high) = validate_real_array(name, rewards), reward_range
     values, dtype = np.asarray(array, np.float64, order="C"), array.dtype
@@ -73,11 +83,3 @@ def validate_rewards(name: str, rewards: Any, reward_range: RewardRange) -> Floa
             "for other rewards, build the agent with reward_range=(low, high)"
         )
     return values.clip(low, high)
-
-
-def collect_attribute(actions: Any, name: str) -> list[Any] | None:
-    """Return an attribute of each `Action`, or None if no action has it."""
-    if hasattr(actions, "dtype") and actions.dtype != np.object_:
-        return None
-    values = [getattr(action, name, None) for action in actions]
-    return None if all(value is None for value in values) else values

@@ -1,52 +1,35 @@
-"""An agent's lock, and its renewal after `os.fork`."""
+"""Renewal of agents' locks and random streams after `os.fork`."""
 
 import os
 import threading
-from typing import Any
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from cb_core.random_streams import Stream
 
-_agents: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+class _Forkable(Protocol):
+    lock: "threading.RLock"
+    rng: np.random.Generator
+    seed: int | None
 
 
-class AgentLock:
-    """A reentrant lock whose depth compiled code can read.
-
-    A call that is a single kernel is atomic under the interpreter's lock. It does not acquire this
-    one, which would cost as much as the round; the kernel only checks that `depth` is 0.
-    """
-
-    def __init__(self) -> None:
-        self.depth = np.zeros(1, np.int64)
-        self._lock, self._depth = threading.RLock(), self.depth.data  # a memoryview is faster
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        self._depth[0] += 1
-
-    def __exit__(self, *exception: object) -> None:
-        self._depth[0] -= 1
-        self._lock.release()
-
-    def reset_after_fork(self) -> None:
-        """Release the lock if it is held by a thread that does not exist in this process."""
-        if self._lock.acquire(blocking=False):
-            self._lock.release()
-        else:
-            self._lock, self._depth[0] = threading.RLock(), 0
+_agents: WeakValueDictionary[int, _Forkable] = WeakValueDictionary()
 
 
-def track_agent(agent: Any) -> None:
+def track_agent(agent: _Forkable) -> None:
     """In a child process, free the lock of `agent` and, unless it has a seed, reseed it."""
     _agents[id(agent)] = agent
 
 
 def _reset_agents() -> None:
     for agent in list(_agents.values()):
-        agent.lock.reset_after_fork()
+        if agent.lock.acquire(blocking=False):
+            agent.lock.release()
+        else:  # its holder is a thread that does not exist in this process
+            agent.lock = threading.RLock()
         if agent.seed is None:  # in place, because compiled code holds the generator's address
             agent.rng.bit_generator.state = Stream.AGENT.create_generator(None).bit_generator.state
 

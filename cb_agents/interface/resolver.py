@@ -1,31 +1,26 @@
-"""Conversion of the arguments of an agent's public calls to requests and feedback."""
+"""Parsing of the arguments of an agent's public calls."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cb_agents.interface.action import Action
-from cb_agents.interface.feedback import (
-    Feedback,
-    FeedbackBatch,
-    collect_attribute,
-    validate_rewards,
-)
-from cb_agents.interface.requests import (
-    Request,
-    RequestBatch,
-    count_candidates,
-    count_row_candidates,
-    create_request_batch,
-    is_observation,
-    is_padded_array,
+from cb_agents.interface.action import Action, ActionIndices
+from cb_agents.interface.feedback import UNBOUNDED, FeedbackBatch, RewardRange, validate_rewards
+from cb_agents.interface.matching import (
+    Labels,
+    find_action,
+    find_labels,
     validate_mask,
+    validate_masks,
 )
-from cb_core.arrays import FloatArray, IntArray
-from cb_core.features import validate_candidates
-from cb_core.features.encoders import count_rows
+from cb_agents.interface.requests import Request, RequestBatch, is_observation
+from cb_core.arrays import BoolArray, FloatArray, IntArray
+from cb_core.features import CandidateSet, count_rows, parse_candidates, validate_candidates
+from cb_core.inputs import Candidates, Context
+from cb_core.labels import format_id
 from cb_core.validation import (
-    MAX_MAGNITUDE,
     check_equal_lengths,
     format_value,
     validate_finite_array,
@@ -36,201 +31,278 @@ from cb_core.validation import (
     validate_probabilities,
 )
 
-COMMON_NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
+COMMON_NUMBER_TYPES = frozenset({bool, np.float64, np.float32, np.int64, np.bool_})
 MAX_INDEX = 2**53  # bounds the index of a candidate whose `Action` does not say how many there were
 
 
 class Resolver:
-    """Validates arguments against an agent's configuration. It changes nothing."""
+    """Resolves ids, labels, masks and rewards against one agent's configuration.
 
-    __slots__ = ("agent",)
+    Args:
+        agent_name: names the agent in error messages.
+        n_actions: the number of fixed actions; None if every call must pass its candidates.
+        reward_range: the rewards that are accepted; None for all finite ones.
+        supports_candidates: whether calls may pass candidates.
 
-    def __init__(self, agent: Any) -> None:
-        self.agent = agent
+    Attributes:
+        labels: the name of each fixed action.
+        reads_action_features: whether those of an environment's observation are the candidates.
+    """
 
-    def parse_request(self, context: Any, actions: Any, mask: Any) -> Request:
-        context, actions, mask = self._unpack_observation(context, actions, mask)
-        self._check_action_source(actions is not None)
-        count = self.agent.n_actions if actions is None else count_candidates(actions)
-        return Request(context, actions, None if mask is None else validate_mask(mask, (count,)))
+    def __init__(
+        self,
+        agent_name: str,
+        n_actions: int | None,
+        reward_range: RewardRange | None,
+        supports_candidates: bool,
+    ) -> None:
+        self.agent_name, self.n_actions = agent_name, n_actions
+        self.min_reward, self.max_reward = reward_range or UNBOUNDED
+        self.supports_candidates = self.reads_action_features = supports_candidates
+        self.labels: Labels | None = None
 
-    def create_request_batch(self, contexts: Any, candidates: Any, masks: Any) -> RequestBatch:
-        contexts, candidates, masks = self._unpack_observation(contexts, candidates, masks)
-        self._check_action_source(candidates is not None)
-        return create_request_batch(contexts, candidates, masks, self.agent.n_actions)
-
-    def create_feedback(
-        self, inputs: tuple[Any, Any, Any], action: Any, reward: Any, probability: Any, weight: Any
-    ) -> tuple[Request, Feedback]:
-        """Validate one round. `inputs` are the context, the candidates and the mask."""
-        agent, (context, actions, mask) = self.agent, self._unpack_observation(*inputs)
-        candidate = getattr(action, "candidate", None)
-        if candidate is not None and actions is None and mask is None:
-            self._check_action_source(has_candidates=True)
-            request, index = Request(context), int(action)
-        else:
-            request = self.parse_request(
-                context, actions, getattr(action, "mask", None) if mask is None else mask
+    def set_labels(self, labels: Sequence[object]) -> None:
+        names: Labels = list(map(format_id, labels))
+        if isinstance(labels, str) or not len(set(names)) == len(names) == self.n_actions:
+            raise ValueError(
+                f"labels must be {self.n_actions} distinct names, not {format_value(labels)}"
             )
-            if actions is None:
-                index = self._find_fixed_action(action)
-            else:
-                candidates = validate_candidates(actions)
-                index = _find_candidate(action, candidates.ids, candidates.size)
-                candidate = candidates.get_candidate(index)
-            if request.mask is not None and not request.mask[index]:
-                raise ValueError(f"action {index} is excluded by mask; pass the mask of its round")
-        reward = self.validate_reward(reward, "reward")
-        if (
-            probability is None
-            and agent.requires_probability
-            and not hasattr(action, "probability")
-        ):
-            action = self._get_last_action(context, index)
-            request = request if request.mask is not None else request._replace(mask=action.mask)
-        if probability is None:
-            probability = getattr(action, "probability", 1.0)
-        if not (type(probability) is float and 0 < probability <= 1):
-            probability = validate_positive_number("probability", probability, maximum=1)
-        if not (type(weight) is float and 0 < weight <= MAX_MAGNITUDE):
-            weight = validate_positive_number("weight", weight)
-        sampling_state = getattr(action, "sampling_state", None)
-        return request, Feedback(index, reward, probability, weight, candidate, sampling_state)
+        self.labels = names
 
-    def create_feedback_batch(
+    # Single calls.
+
+    def parse_request(
+        self,
+        context: Context,
+        actions: Candidates | CandidateSet | None = None,
+        mask: ArrayLike | None = None,
+    ) -> Request:
+        """Return the parsed arguments of `act`, or raise an error that names the invalid one."""
+        request = Request(*self.parse_inputs(context, actions, mask))
+        self.check_action_source(request.candidates is not None)
+        return request
+
+    def parse_inputs(
+        self, context: Any, actions: Any, mask: Any
+    ) -> tuple[Context, CandidateSet | None, BoolArray | None]:
+        """Return the fields of a `Request`."""
+        if is_observation(context):
+            context, actions, mask = self._unpack_observation(context, actions, mask)
+        if actions is None:
+            if mask is None:
+                return context, None, None
+            self.check_action_source(has_candidates=False)
+            return context, None, validate_mask(mask, (self.n_actions or 0,))
+        if not self.supports_candidates:
+            self.check_action_source(has_candidates=True)
+        candidates = parse_candidates(actions)
+        return (
+            context,
+            candidates,
+            None if mask is None else validate_mask(mask, (candidates.size,)),
+        )
+
+    def describe_action(
+        self, action: Action, candidates: CandidateSet | None, mask: BoolArray | None
+    ) -> None:
+        """Give `action` its id, and the candidate and the mask that `observe` will need."""
+        if mask is not None:
+            action.mask = mask
+        if candidates is not None:
+            action.candidate = candidate = candidates.get_candidate(action)
+            if candidate.id is not None:
+                action.id = candidate.id
+        elif self.labels is not None and (label := self.labels[action]) is not None:
+            action.id = label
+
+    def resolve_action(
+        self,
+        action: Any,
+        probability: float | None,
+        candidates: CandidateSet | None,
+        mask: BoolArray | None,
+    ) -> Action:
+        """Return a valid `Action` with all that is known about it; it may lack a probability."""
+        if type(action) is Action and probability is candidates is mask is None:
+            probability = getattr(action, "probability", None)
+            if type(probability) is float and 0 < probability <= 1 and action.mask is None:
+                if action.candidate is None:
+                    if 0 <= action < (self.n_actions or 0):
+                        return action
+                elif self.supports_candidates:
+                    return action
+        candidate = getattr(action, "candidate", None)
+        if candidates is not None:
+            index = find_action(action, validate_candidates(candidates).ids, candidates.size)
+            candidate = candidates.get_candidate(index)
+            if mask is None and getattr(action, "mask", None) is not None and index == action:
+                mask = validate_mask(action.mask, (candidates.size,))
+        elif candidate is not None:
+            index = int(action)
+        else:
+            self.check_action_source(has_candidates=False)
+            index = self._find_fixed_action(action)
+            if mask is None and getattr(action, "mask", None) is not None:
+                mask = validate_mask(action.mask, (self.n_actions or 0,))
+        self.check_action_source(candidate is not None)
+        if mask is not None and not mask[index]:
+            raise ValueError(f"action {index} is excluded by mask; pass the mask of its round")
+        if probability is None:
+            probability = getattr(action, "probability", None)
+        if probability is not None:
+            probability = validate_positive_number("probability", probability, maximum=1)
+        sampling_state = getattr(action, "sampling_state", None)
+        return Action(
+            index, probability, candidate=candidate, mask=mask, sampling_state=sampling_state
+        )
+
+    def validate_reward(self, reward: Any, name: str = "reward") -> float:
+        """Return `reward` as a float, or raise an error that calls it `name`."""
+        if type(reward) is float:
+            number = reward
+        elif type(reward) in COMMON_NUMBER_TYPES or (type(reward) is int and 0 <= reward <= 1):
+            number = float(reward)
+        else:
+            number = validate_number(name, reward)
+        if self.min_reward <= number <= self.max_reward:
+            return number
+        validate_number(name, reward)
+        return float(
+            validate_rewards(name, np.ravel(reward), (self.min_reward, self.max_reward))[0]
+        )
+
+    def check_action_source(self, has_candidates: bool) -> None:
+        if has_candidates and not self.supports_candidates:
+            raise TypeError(
+                f"{self.agent_name} has fixed actions and does not take actions=; pass mask= to "
+                "exclude some, or use Auto, SquareCB or LinUCB"
+            )
+        if not has_candidates and self.n_actions is None:
+            raise ValueError(
+                f"{self.agent_name} has no n_actions, so it needs the round's candidates: pass "
+                "actions= (candidates= in observe_batch), or observe the Action that act() returned"
+            )
+
+    def _unpack_observation(self, observation: Any, actions: Any, mask: Any) -> tuple[Any, ...]:
+        if actions is None and self.reads_action_features:
+            actions = np.asarray(observation["action_features"])
+        return observation["context"], actions, observation["action_mask"] if mask is None else mask
+
+    def _find_fixed_action(self, action: object) -> int:
+        if isinstance(action, str) and self.labels is not None:
+            return int(find_labels([action], self.labels, len(self.labels))[0])
+        return validate_index("action", action, self.n_actions or 0)
+
+    # Batch calls.
+
+    def parse_request_batch(self, contexts: Any, candidates: Any, masks: Any) -> RequestBatch:
+        """Validate the lengths and the masks. With candidates, `contexts` may be None."""
+        if is_observation(contexts):
+            contexts, candidates, masks = self._unpack_observation(contexts, candidates, masks)
+        self.check_action_source(candidates is not None)
+        if isinstance(contexts, str | Mapping):
+            raise TypeError(
+                f"contexts must have one context for each row, not be {format_value(contexts)}; "
+                "pass a list, an array or a DataFrame"
+            )
+        if candidates is None:
+            row_count, action_count = count_rows(contexts), self.n_actions or 0
+            if masks is not None and row_count:
+                masks = validate_mask(masks, (row_count, action_count))
+            return RequestBatch(contexts, None, masks, row_count, action_count)
+        if isinstance(candidates, Mapping) or hasattr(candidates, "columns"):
+            raise TypeError("a batch call needs a list with one set of candidates for each row")
+        contexts = [None] * len(candidates) if contexts is None else contexts
+        check_equal_lengths(contexts=range(count_rows(contexts)), candidates=candidates)
+        if isinstance(candidates, np.ndarray) and candidates.ndim == 3 and len(candidates):
+            counts = np.full(len(candidates), parse_candidates(candidates[0]).size)
+        else:
+            candidates = list(map(parse_candidates, candidates))
+            counts = np.array([each.size for each in candidates], np.int64)
+        if masks is not None and len(candidates):
+            check_equal_lengths(candidates=candidates, mask=masks)
+            masks = validate_masks(masks, counts)
+        return RequestBatch(contexts, candidates, masks, len(counts), int(counts.max(initial=0)))
+
+    def parse_feedback_batch(
         self,
         inputs: tuple[Any, Any, Any],
         actions: Any,
-        rewards: Any,
-        probabilities: Any,
-        weights: Any,
+        rewards: ArrayLike,
+        probabilities: ArrayLike | None,
+        weights: ArrayLike | None,
     ) -> tuple[RequestBatch, FeedbackBatch]:
-        contexts, candidates, masks = self._unpack_observation(*inputs)
-        chosen = collect_attribute(actions, "candidate") if candidates is None else None
+        """Validate many rounds. `inputs` are the contexts, the candidates and the masks.
+
+        A probability that neither `probabilities` nor the actions give is NaN.
+        """
+        contexts, candidates, masks = inputs
+        if is_observation(contexts):
+            contexts, candidates, masks = self._unpack_observation(*inputs)
+        chosen = _collect_attribute(actions, "candidate") if candidates is None else None
         if chosen is not None:
-            self._check_action_source(has_candidates=True)
+            self.check_action_source(has_candidates=True)
             if any(candidate is None for candidate in chosen):
                 raise ValueError("some actions do not carry their candidate; pass candidates=")
             contexts = [None] * len(chosen) if contexts is None else contexts
             requests = RequestBatch(contexts, None, None, count_rows(contexts), 1)
             indices = validate_indices("actions", actions, MAX_INDEX)
         else:
-            if (
-                masks is None
-                and candidates is None
-                and (masks := collect_attribute(actions, "mask"))
-            ):
-                masks = [np.ones(self.agent.n_actions) if mask is None else mask for mask in masks]
-            requests = self.create_request_batch(contexts, candidates, masks)
-            indices = self._validate_batch_actions(actions, requests)
-            if candidates is not None and not is_padded_array(candidates):
-                chosen = [
-                    validate_candidates(row).get_candidate(index)
-                    for row, index in zip(candidates, indices.tolist(), strict=True)
-                ]
-        rewards = validate_rewards("rewards", rewards, self.agent.reward_bounds)
-        probabilities = self._validate_batch_probabilities(actions, probabilities)
-        weights = np.ones(len(rewards)) if weights is None else _validate_weights(weights)
-        check_equal_lengths(
-            contexts=range(requests.row_count),
-            actions=indices,
-            rewards=rewards,
-            probabilities=probabilities,
-            weights=weights,
+            if masks is candidates is None and (masks := _collect_attribute(actions, "mask")):
+                masks = [np.ones(self.n_actions or 0) if mask is None else mask for mask in masks]
+            requests = self.parse_request_batch(contexts, candidates, masks)
+            indices = self._find_actions(actions, requests)
+            if isinstance(requests.candidates, list):
+                pairs = zip(requests.candidates, indices.tolist(), strict=True)
+                chosen = [row.get_candidate(index) for row, index in pairs]
+        feedback = FeedbackBatch(
+            indices,
+            validate_rewards("rewards", rewards, (self.min_reward, self.max_reward)),
+            _validate_probabilities(actions, probabilities),
+            np.ones(len(indices)) if weights is None else _validate_weights(weights),
+            chosen,
+            _collect_attribute(actions, "sampling_state"),
         )
-        sampling_states = collect_attribute(actions, "sampling_state")
-        return requests, FeedbackBatch(
-            indices, rewards, probabilities, weights, chosen, sampling_states
-        )
+        arrays = dict(zip(feedback._fields[:4], feedback[:4], strict=True))
+        check_equal_lengths(contexts=range(requests.row_count), **arrays)
+        return requests, feedback
 
-    def validate_reward(self, reward: Any, name: str = "reward") -> float:
-        low, high = self.agent.reward_bounds
-        if type(reward) is float and low <= reward <= high:
-            return reward
-        if low <= (number := validate_number(name, reward)) <= high:
-            return number
-        return float(validate_rewards(name, np.ravel(reward), (low, high))[0])
-
-    def _unpack_observation(self, context: Any, actions: Any, mask: Any) -> tuple[Any, Any, Any]:
-        if not is_observation(context):
-            return context, actions, mask
-        if actions is None and self.agent.accepts_candidates():
-            actions = np.asarray(context["action_features"])
-        return context["context"], actions, context["action_mask"] if mask is None else mask
-
-    def _check_action_source(self, has_candidates: bool) -> None:
-        agent = self.agent
-        if has_candidates and not agent.supports_candidates:
-            raise TypeError(
-                f"{agent!r} has fixed actions and does not take actions=; pass mask= to exclude "
-                "some, or use Auto, SquareCB or LinUCB"
-            )
-        if not has_candidates and agent.n_actions is None:
-            raise ValueError(
-                f"{agent!r} has no n_actions, so it needs the round's candidates: pass actions= "
-                "(candidates= in observe_batch), or observe the Action that act() returned"
-            )
-
-    def _find_fixed_action(self, action: Any) -> int:
-        if isinstance(action, str) and self.agent.labels is not None:
-            return int(self.agent.match_actions([action])[0])
-        return validate_index("action", action, self.agent.n_actions)
-
-    def _get_last_action(self, context: Any, index: int) -> Action:
-        agent = self.agent
-        if agent.is_last_context(context) and agent.last_action == index:
-            return agent.last_action
-        raise ValueError(
-            f"{type(agent).__name__} needs the probability with which action {index} was sampled: "
-            "pass the Action that act() returned, or give probability="
-        )
-
-    def _validate_batch_actions(self, actions: Any, requests: RequestBatch) -> IntArray:
-        has_labels = self.agent.labels is not None and requests.candidates is None
-        if has_labels and isinstance(next(iter(actions), None), str):
-            actions = self.agent.match_actions(list(actions))
+    def _find_actions(self, actions: Any, requests: RequestBatch) -> IntArray:
+        check_equal_lengths(contexts=range(requests.row_count), actions=actions)
+        if isinstance(requests.candidates, list):
+            is_index = isinstance(actions, ActionIndices)
+            values = actions.tolist() if hasattr(actions, "tolist") else actions
+            actions = [
+                find_action(action, None if is_index else row.ids, row.size, f"actions[{t}]")
+                for t, (action, row) in enumerate(zip(values, requests.candidates, strict=True))
+            ]
+        elif self.labels is not None and isinstance(next(iter(actions), None), str):
+            actions = find_labels(list(actions), self.labels, len(self.labels))
         indices = validate_indices("actions", actions, requests.action_count)
-        check_equal_lengths(contexts=range(requests.row_count), actions=indices)
         if requests.masks is not None and len(indices):
             is_available = requests.masks[np.arange(len(indices)), indices]
-        elif requests.candidates is not None:
-            is_available = indices < count_row_candidates(requests.candidates)
-        else:
-            return indices
-        if not is_available.all():
-            row = int(is_available.argmin())
-            raise ValueError(
-                f"actions[{row}] is {indices[row]}, which is masked or beyond that row's candidates"
-            )
+            if not is_available[row := int(is_available.argmin())]:
+                raise ValueError(f"actions[{row}] is {indices[row]}, which is masked in that row")
         return indices
 
-    def _validate_batch_probabilities(self, actions: Any, probabilities: Any) -> FloatArray:
-        if probabilities is None:
-            carried = collect_attribute(actions, "probability")
-            if carried is not None and None not in carried:
-                probabilities = carried
-            elif self.agent.requires_probability and len(actions):
-                raise ValueError(
-                    f"{type(self.agent).__name__} needs each action's probability: "
-                    "pass the probabilities that act_batch() returned"
-                )
-            else:
-                return np.ones(len(actions))
-        return validate_probabilities("probabilities", probabilities)
+
+def _collect_attribute(actions: Any, name: str) -> list[Any] | None:
+    """Return an attribute of each `Action`, or None if no action has it."""
+    if hasattr(actions, "dtype") and actions.dtype != np.object_:
+        return None
+    values = [getattr(action, name, None) for action in actions]
+    return None if all(value is None for value in values) else values
 
 
-def _find_candidate(action: Any, ids: list[Any] | None, count: int) -> int:
-    """Return the index of an action. An `Action` or a string is matched by id, if there are ids."""
-    candidate = getattr(action, "candidate", None)
-    candidate_id = action if isinstance(action, str) else getattr(candidate, "id", None)
-    if candidate_id is None or ids is None:
-        return validate_index("action", action, count)
-    if candidate_id not in ids:
-        raise ValueError(f"action {candidate_id!r} is not among the candidates {format_value(ids)}")
-    return ids.index(candidate_id)
+def _validate_probabilities(actions: Sequence[object], probabilities: Any) -> FloatArray:
+    if probabilities is None:
+        probabilities = _collect_attribute(actions, "probability")
+        if probabilities is None or None in probabilities:
+            return np.full(len(actions), np.nan)
+    return validate_probabilities("probabilities", probabilities)
 
 
-def _validate_weights(weights: Any) -> FloatArray:
+def _validate_weights(weights: ArrayLike) -> FloatArray:
     array = validate_finite_array("weights", weights, 1, low=0)
     if not array.all():
         raise ValueError(f"weights[{array.argmin()}] is 0; it must be positive")

@@ -8,12 +8,8 @@ import numpy as np
 from cb_agents.logs.raw_rows import format_positional_names
 from cb_core.arrays import IntArray, view_read_only
 from cb_core.features import (
-    MAX_CANDIDATES,
-    CandidateEncoder,
     FeatureEncoder,
-    concatenate_rows,
     count_rows,
-    validate_candidates,
 )
 from cb_core.features.rows import compute_offsets
 from cb_core.rounds import FeatureRows
@@ -47,11 +43,6 @@ def encode_categories(categories: IntArray) -> FeatureRows:
     """Encode each integer as one sparse feature."""
     count = len(categories)
     return FeatureRows(np.empty((count, 0)), np.arange(count + 1), categories, np.ones(count))
-
-
-def encode_candidates(encoder: CandidateEncoder, candidates: Any) -> FeatureRows:
-    """Return the candidates of all rounds, one after another."""
-    return concatenate_rows([encoder.encode(entry).rows for entry in candidates])
 
 
 def count_candidates(candidates: Any) -> IntArray:
@@ -125,22 +116,14 @@ class LogEncoding:
         return [names[column] for column in self.column_order]
 
     @cached_property
-    def candidate_encoder(self) -> CandidateEncoder:
-        encoder = CandidateEncoder()
-        records = []
-        for entry in self._candidates:
-            features = validate_candidates(entry).features
-            if isinstance(features, list):
-                records += features
-            elif features is not None:
-                encoder.fit(entry)
-        for start in range(0, len(records), MAX_CANDIDATES):  # at once, so that order is irrelevant
-            encoder.fit(records[start : start + MAX_CANDIDATES])
+    def candidate_encoder(self) -> FeatureEncoder:
+        encoder = FeatureEncoder()
+        encoder.fit_candidates(*self._candidates)
         return encoder
 
     @cached_property
     def candidate_rows(self) -> FeatureRows:
-        return encode_candidates(self.candidate_encoder, self._candidates)
+        return self.candidate_encoder.encode_candidates(*self._candidates)
 
     @cached_property
     def candidate_offsets(self) -> IntArray:

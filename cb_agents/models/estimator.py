@@ -6,32 +6,37 @@ from typing import Any, Self
 import numpy as np
 
 from cb_agents.models.dispatch import DenseModel
-from cb_agents.policies.estimator import clone_with_seed, fit_with_weights
+from cb_agents.policies.fitting import (
+    Predictor,
+    clone_with_seed,
+    fit_unless_data_is_lacking,
+    fit_with_weights,
+    isolate_estimators,
+)
 from cb_agents.serialization import register_class
-from cb_core.arrays import FloatArray
+from cb_core.arrays import FloatArray, IntArray
 from cb_core.rounds import Round, RoundLayout
 from cb_core.validation import format_value, validate_number_in_range
 
 FIRST_FIT_COUNT = 4  # samples of an action before its first fit
-MAX_SMALL_SAMPLE = 64  # samples besides the most common target, below which a fit may fail
 REWARD, WEIGHT, FIRST_FEATURE = range(3)  # columns of the samples
 
 
 class ActionRegressor:
     """The samples of one action, and the estimator that was last fitted to them."""
 
-    def __init__(self, estimator: Any, refit_growth: float, feature_count: int) -> None:
+    def __init__(self, estimator: Predictor, refit_growth: float, feature_count: int) -> None:
         self.estimator, self.refit_growth = estimator, refit_growth
         self.samples, self.sample_count = np.zeros((0, FIRST_FEATURE + feature_count)), 0
         self.reward_sum = self.weight_sum = 0.0
-        self.fitted: Any = None
+        self.fitted: Predictor | None = None
         self.fit_shape = self.samples.shape  # the rows and columns of `samples` at the last fit
 
     def predict_mean(self, features: FloatArray) -> float:
-        """Return the prediction, averaged with one imaginary reward of 1 for optimism."""
+        """Return the prediction, averaged with a prior of one reward of 1 for optimism."""
         if self.fitted is None:
             return (self.reward_sum + 1) / (self.weight_sum + 1)
-        row = features[None, : self.fit_shape[1] - FIRST_FEATURE]
+        row = features[None, : self.fit_shape[1] - FIRST_FEATURE].copy()  # may be overwritten
         if hasattr(self.fitted, "classes_"):
             mean = self.fitted.predict_proba(row)[0, 1]
         else:
@@ -54,7 +59,6 @@ class ActionRegressor:
 
     def fit_samples(self, row_count: int, column_count: int) -> None:
         from sklearn.base import clone, is_classifier
-        from threadpoolctl import threadpool_limits
 
         samples, fitted = self.samples[:row_count, :column_count], None
         features = samples[:, FIRST_FEATURE:]
@@ -64,17 +68,19 @@ class ActionRegressor:
             rows, classes = np.nonzero(class_weights)
             features, weights = features[rows], class_weights[rows, classes]
             targets = classes.astype(float)
+
+        def fit_rows(rows: IntArray) -> Predictor:
+            fitted = fit_with_weights(
+                clone(self.estimator), features[rows], targets[rows], weights[rows]
+            )
+            fitted.predict(features[rows[:1]])  # some estimators raise only in predict
+            return fitted
+
         counts = np.unique(targets, return_counts=True)[1]
         if features.size and len(counts) > 1:
-            try:
-                with threadpool_limits(1):  # the same sums on any number of cores
-                    fitted = fit_with_weights(clone(self.estimator), features, targets, weights)
-                    fitted.predict(features[:1])  # some estimators raise only in predict
-            except ValueError as error:
-                # An invalid hyperparameter is both a ValueError and a TypeError.
-                if isinstance(error, TypeError) or counts.sum() - counts.max() > MAX_SMALL_SAMPLE:
-                    raise
-                fitted = None
+            counts = np.array([counts.max(), len(targets) - counts.max()])  # as two classes
+            with isolate_estimators():
+                fitted = fit_unless_data_is_lacking(fit_rows, len(targets), counts)
         self.fitted, self.fit_shape = fitted, (row_count, column_count)
 
     def get_state(self) -> dict[str, Any]:
@@ -92,7 +98,7 @@ class ActionRegressor:
 
 
 class EstimatorState:
-    def __init__(self, estimator: Any, refit_growth: float, layout: RoundLayout) -> None:
+    def __init__(self, estimator: Predictor, refit_growth: float, layout: RoundLayout) -> None:
         self.regressors = [
             ActionRegressor(estimator, refit_growth, layout.feature_count)
             for _ in range(layout.action_count)
@@ -140,10 +146,11 @@ class Estimator(DenseModel):
     saved agent, pass the estimator again: `load(path, estimator=...)`.
 
     Args:
+        estimator: an unfitted regressor, or a classifier with `predict_proba`.
         refit_growth: an action is refitted when its number of samples has grown by this factor.
     """
 
-    def __init__(self, estimator: Any, refit_growth: float = 1.25) -> None:
+    def __init__(self, estimator: Predictor, refit_growth: float = 1.25) -> None:
         from sklearn.base import is_classifier
 
         self.estimator = clone_with_seed(estimator)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cb_agents.interface.action import Action
 from cb_agents.logs.digests import Digests
-from cb_agents.logs.encoding import count_candidates, encode_candidates, encode_categories
+from cb_agents.logs.encoding import count_candidates, encode_categories
 from cb_agents.logs.raw_rows import validate_raw_contexts
 from cb_agents.offline.reward_models import BilinearModel
 from cb_agents.policies.estimator import FittedPolicy
@@ -15,7 +15,7 @@ from cb_agents.policies.policy import Policy, compute_advice, convert_to_distrib
 from cb_agents.serialization import register_class, save_object
 from cb_core.arrays import BoolArray, FloatArray, IntArray
 from cb_core.atomic import FilePath
-from cb_core.features import CandidateEncoder, FeatureEncoder, count_rows, validate_candidates
+from cb_core.features import FeatureEncoder, count_rows, validate_candidates
 from cb_core.validation import MAX_CONTEXT_COUNT, format_value, validate_indices
 
 MAX_LISTED_NAMES = 12  # in the description of a policy
@@ -165,7 +165,7 @@ class GreedyPolicy(LearnedPolicy):
     def __init__(
         self,
         model: BilinearModel,
-        candidate_encoder: CandidateEncoder | None,
+        candidate_encoder: FeatureEncoder | None,
         encoder: FeatureEncoder | None,
         labels: list[str] | None,
         action_values: FloatArray | None,
@@ -185,7 +185,7 @@ class GreedyPolicy(LearnedPolicy):
             rows = self.encoder.encode_batch(contexts)
         if self.candidate_encoder is None:
             return self._select_actions(self.model.predict_actions(rows, masks.shape[1]), masks)
-        candidate_rows = encode_candidates(self.candidate_encoder, candidates)
+        candidate_rows = self.candidate_encoder.encode_candidates(*candidates)
         counts = count_candidates(candidates)
         predictions = self.model.predict_candidates(rows, candidate_rows, counts, masks.shape[1])
         return self._select_actions(predictions, masks)

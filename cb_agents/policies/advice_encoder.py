@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from cb_agents.policies.encoders import ContextEncoder, Contexts, TransformEncoder
 from cb_agents.policies.policy import add_advice, compute_advice, convert_to_distributions
 from cb_core.arrays import FloatArray
-from cb_core.features.encoders import ContextEncoder, Contexts, TransformEncoder
 
 
 class AdviceEncoder(TransformEncoder):
@@ -28,7 +28,7 @@ class AdviceEncoder(TransformEncoder):
         return np.concatenate([advice, features], axis=1)
 
     def compute_row(self, context: Any) -> FloatArray:
-        n, row = self._action_count, np.zeros(len(self.row))
+        n, row = self._action_count, np.zeros(self.feature_count)
         row[n:] = context
         if (policy := self._get_policy()) is None:
             row[:n] = 1 / n

@@ -6,23 +6,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cb_agents.policies.oracles import Best, HistoryTally, Tally
-from cb_core.arrays import FloatArray, IntArray
-from cb_core.features import FeatureEncoder
-from cb_core.features.encoders import (
+from cb_agents.policies.encoders import (
     ContextEncoder,
     DenseEncoder,
     IndexEncoder,
-    count_rows,
     create_positional_encoder,
-    get_row,
-    has_names,
     infer_context_shape,
 )
-from cb_core.features.named_encoders import ColumnEncoder, FixedWidthEncoder
+from cb_agents.policies.named_encoders import ColumnEncoder, FixedWidthEncoder
+from cb_agents.policies.oracles import Best, HistoryTally, Tally
+from cb_core.arrays import FloatArray, IntArray
+from cb_core.features import FeatureEncoder, count_rows, get_row, has_names
 from cb_core.features.records import convert_to_dict
 from cb_core.parameters import format_constructor_call, get_parameters
-from cb_core.validation import format_value, validate_feature_matrix, validate_positive_integer
+from cb_core.validation import format_value, validate_action_count, validate_feature_matrix
 
 MAX_ENUMERATED_POLICIES = 10**7
 
@@ -51,7 +48,7 @@ class PolicyClass:
     is_rate_change_costly = False
 
     def __init__(self, n_actions: int, log_size: float = math.inf, exact: bool = True) -> None:
-        self.n_actions = validate_positive_integer("n_actions", n_actions)
+        self.n_actions = validate_action_count(n_actions)
         self.log_size, self.exact = log_size, exact
 
     def best(self, contexts: ArrayLike, rewards: ArrayLike) -> Best:

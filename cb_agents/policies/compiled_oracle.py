@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from cb_agents.backend import FLOAT_MATRIX, FLOAT_VECTOR, INT_VECTOR, State, compile_method, kernel
+from cb_agents.policies.encoders import Contexts, create_positional_encoder
 from cb_agents.policies.oracles import Best, Tally
 from cb_agents.policies.policy import bind_encoder
 from cb_core.arrays import FloatArray, IntArray, iterate_chunks
-from cb_core.features.encoders import Contexts, create_positional_encoder
 from cb_core.rounds import NO_INDICES, NO_ROWS
 
 TRACK_ROUNDS_TYPES = FLOAT_MATRIX, FLOAT_MATRIX, INT_VECTOR, FLOAT_VECTOR, INT_VECTOR
@@ -56,7 +56,7 @@ class CompiledTally(Tally):
     def track_best_values(
         self, contexts: Contexts, rewards: FloatArray, checkpoints: IntArray
     ) -> tuple[FloatArray, IntArray]:
-        contexts = self.validate_contexts(contexts, is_finite=True)
+        contexts = self.validate_contexts(contexts)
         return self._count_rounds(contexts, rewards, checkpoints)
 
     def best(self) -> Best:
@@ -74,9 +74,9 @@ class CompiledTally(Tally):
     ) -> tuple[FloatArray, IntArray]:
         encoder = self.policies.create_kernel_encoder(create_positional_encoder(contexts.shape[1:]))
         values, tags = np.empty(len(checkpoints)), np.empty(len(checkpoints), np.int64)
-        for chunk in iterate_chunks(len(contexts), encoder.width):
+        for chunk in iterate_chunks(len(contexts), encoder.feature_count):
             within = slice(*checkpoints.searchsorted([chunk.start, chunk.stop], "right"))
-            rows = encoder.encode_batch(contexts[chunk]).dense
+            rows = encoder.compute_rows(contexts[chunk])
             self.inspect_rows(rows)
             self._track_rounds(
                 rows,

@@ -6,10 +6,10 @@ import numpy as np
 
 from cb_agents.policies.advice import ConstantAdvice
 from cb_agents.policies.base import ImmutablePolicies, PolicyClass
+from cb_agents.policies.encoders import ContextEncoder, Contexts, NullEncoder
 from cb_agents.policies.listed import ListedPolicies
 from cb_agents.policies.policy import Advice, Names, Policy, format_action
 from cb_agents.serialization import register_class
-from cb_core.features.encoders import ContextEncoder, Contexts, NullEncoder
 from cb_core.validation import validate_positive_integer
 
 

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from cb_agents.policies.advice import TableAdvice
 from cb_agents.policies.base import MAX_ENUMERATED_POLICIES, ImmutablePolicies
+from cb_agents.policies.encoders import ContextEncoder, Contexts
 from cb_agents.policies.listed import ListedPolicies, check_policy_count
+from cb_agents.policies.named_encoders import RawEncoder
 from cb_agents.policies.policy import (
     Advice,
     Names,
@@ -23,9 +25,7 @@ from cb_agents.policies.policy import (
 )
 from cb_agents.serialization import register_class
 from cb_core.arrays import MAX_CHUNK_ELEMENTS, copy_read_only, iterate_chunks, view_read_only
-from cb_core.features import FeatureEncoder
-from cb_core.features.encoders import ContextEncoder, Contexts, has_names
-from cb_core.features.named_encoders import RawEncoder
+from cb_core.features import FeatureEncoder, has_names
 from cb_core.validation import (
     check_array_size,
     check_index_range,

@@ -22,11 +22,11 @@ from cb_agents.backend.arithmetic import (
 from cb_agents.policies.advice import ActionAdvice, DistributionAdvice
 from cb_agents.policies.base import MAX_ENUMERATED_POLICIES, PolicyClass
 from cb_agents.policies.compiled_oracle import CompiledTally, OracleState
+from cb_agents.policies.encoders import ContextEncoder, Contexts, TransformEncoder
 from cb_agents.policies.oracles import Tally
 from cb_agents.policies.policy import Advice, Names, Policy, validate_distributions
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray, iterate_chunks, view_read_only
-from cb_core.features.encoders import ContextEncoder, Contexts, TransformEncoder
 from cb_core.validation import check_array_size, validate_indices, validate_positive_integer
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cb_agents.policies.encoders import Contexts
 from cb_agents.policies.policy import (
     Advice,
     Names,
@@ -14,7 +15,6 @@ from cb_agents.policies.policy import (
     convert_to_distributions,
 )
 from cb_core.arrays import FloatArray
-from cb_core.features.encoders import Contexts
 
 
 class MixturePolicy(Policy):

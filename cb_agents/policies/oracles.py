@@ -8,9 +8,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from cb_agents.policies.encoders import ContextEncoder, Contexts
 from cb_agents.policies.policy import bind_encoder
 from cb_core.arrays import FloatArray, IntArray
-from cb_core.features.encoders import ContextEncoder, Contexts, count_rows, get_row
+from cb_core.features import count_rows, get_row
 from cb_core.validation import check_equal_lengths, validate_finite_array
 
 MAX_REWARD_MAGNITUDE = 1e300  # importance-weighted rewards exceed the limit on ordinary input
@@ -72,7 +73,7 @@ class Tally(ABC):
 
         Returns the best totals, and for each best policy a tag that determines its prior.
         """
-        contexts = self.validate_contexts(contexts, is_finite=True)
+        contexts = self.validate_contexts(contexts)
         values, start = [], 0
         for checkpoint in checkpoints:
             self.count(contexts[start:checkpoint], rewards[start:checkpoint])
@@ -82,10 +83,10 @@ class Tally(ABC):
             self.count(contexts[start:], rewards[start:])
         return np.array(values), np.zeros(len(checkpoints), np.int64)
 
-    def validate_contexts(self, contexts: Any, is_finite: bool = False) -> Contexts:
+    def validate_contexts(self, contexts: Any) -> Contexts:
         encoder = self.context_encoder or self.policies.create_context_encoder(get_row(contexts, 0))
-        encoder.fit_batch(contexts)
-        contexts = encoder.validate_batch(contexts, is_finite)
+        encoder.fit(contexts)
+        contexts = encoder.validate_batch(contexts)
         self.context_encoder = encoder
         return contexts
 

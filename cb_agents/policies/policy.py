@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cb_agents.policies.encoders import COMMON_INTEGER_TYPES, ContextEncoder, Contexts
 from cb_core.arrays import FloatArray
-from cb_core.features.encoders import COMMON_INTEGER_TYPES, ContextEncoder, Contexts, get_row
+from cb_core.features import get_row
 from cb_core.validation import (
     format_value,
     validate_finite_array,

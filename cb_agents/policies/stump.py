@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from cb_agents.policies.base import ImmutablePolicies, encode_sample
 from cb_agents.policies.compiled_oracle import CompiledTally
+from cb_agents.policies.encoders import Contexts
 from cb_agents.policies.listed import ListedPolicies
 from cb_agents.policies.oracles import Tally
 from cb_agents.policies.policy import Advice, Names, Policy, format_action, format_condition
@@ -15,7 +16,6 @@ from cb_agents.policies.stump_states import StumpOracleState, StumpWeights
 from cb_agents.serialization import register_class
 from cb_core.arrays import copy_read_only
 from cb_core.features import FeatureEncoder
-from cb_core.features.encoders import Contexts
 from cb_core.validation import check_array_size, validate_finite_array, validate_positive_integer
 
 

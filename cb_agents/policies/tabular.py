@@ -13,13 +13,13 @@ from cb_agents.backend.arithmetic import (
 )
 from cb_agents.policies.base import ImmutablePolicies, PolicyClass
 from cb_agents.policies.compiled_oracle import CompiledTally, OracleState
+from cb_agents.policies.encoders import Contexts
 from cb_agents.policies.finite import TablePolicies
 from cb_agents.policies.listed import ListedPolicies
 from cb_agents.policies.oracles import Tally
 from cb_agents.policies.policy import Advice, Names, Policy
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray, IntArray
-from cb_core.features.encoders import Contexts
 from cb_core.validation import check_array_size, validate_positive_integer
 
 TAG_MASK = 2**31 - 1  # prevents overflow; the tag is used only for classes that can be enumerated

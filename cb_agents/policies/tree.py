@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from cb_agents.backend.arithmetic import LN2
 from cb_agents.policies.base import ImmutablePolicies, encode_sample
 from cb_agents.policies.compiled_oracle import CompiledTally
+from cb_agents.policies.encoders import Contexts
 from cb_agents.policies.oracles import Tally
 from cb_agents.policies.partition import Partition, build_median_tree, split_levels
 from cb_agents.policies.policy import Advice, Names, Policy, format_action, format_condition
@@ -17,7 +18,6 @@ from cb_agents.policies.tree_states import TreeOracleState, TreeWeights
 from cb_agents.serialization import register_class
 from cb_core.arrays import BoolArray, FloatArray, IntArray, copy_read_only
 from cb_core.features import FeatureEncoder
-from cb_core.features.encoders import Contexts
 from cb_core.validation import (
     check_array_size,
     check_equal_lengths,

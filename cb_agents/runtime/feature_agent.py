@@ -1,18 +1,12 @@
 """The base class of agents that read every context as a vector of features."""
 
-from typing import Any
-
 from cb_agents.interface.feedback import RewardRange
+from cb_agents.policies.encoders import IndexEncoder, create_one_hot_encoder, infer_context_shape
 from cb_agents.runtime.compiled_agent import CompiledAgent
-from cb_core.features import FeatureEncoder, is_sparse
-from cb_core.features.encoders import (
-    ContextEncoder,
-    DenseEncoder,
-    OneHotEncoder,
-    has_names,
-    infer_context_shape,
-)
-from cb_core.features.named_encoders import GrowingEncoder, get_raw_context
+from cb_agents.runtime.learner_interface import RowEncoder
+from cb_core.features import FeatureEncoder, has_names, is_sparse
+from cb_core.inputs import Context
+from cb_core.observations import get_raw_context
 from cb_core.validation import check_array_size, format_value, validate_positive_integer
 
 
@@ -32,31 +26,35 @@ class FeatureAgent(CompiledAgent):
         )
         check_array_size("the one-hot model", self.n_actions or 1, self.n_contexts or 1)
 
-    def create_feature_encoder(self, context: Any) -> FeatureEncoder:
-        """Return the encoder of named, text and sparse contexts like this first one."""
+    def _create_feature_encoder(self, context: Context) -> FeatureEncoder:
+        """Return the unfitted encoder of contexts like this first one."""
         return FeatureEncoder.create_dense()
 
-    def create_context_encoder(self, context: Any) -> ContextEncoder:
+    def _create_context_encoder(self, context: Context) -> RowEncoder:
         if self.n_contexts is not None:
-            return OneHotEncoder(self.n_contexts)
-        context = get_raw_context(context)
-        if has_names(context) or is_sparse(context):
-            feature_encoder = self.create_feature_encoder(context)
-            if is_sparse(context) or isinstance(context, str):  # their layout is known at once
-                feature_encoder.fit_row(context if is_sparse(context) else "")
-            return GrowingEncoder(feature_encoder)
-        if context is None:
+            return IndexEncoder(self.n_contexts)
+        if (context := get_raw_context(context)) is None:
             raise TypeError(
                 f"{type(self).__name__} reads features, but the context is None; pass {{}} for a "
                 "round without features"
             )
-        if not (shape := infer_context_shape(context)):
-            raise TypeError(
-                f"{type(self).__name__} reads features, but the context is the integer "
-                f"{format_value(context)}; build it with n_contexts= to one-hot encode integers, "
-                "as cb_agents.make does, or pass a list of features"
-            )
-        return DenseEncoder(*shape)
+        encoder = self._create_feature_encoder(context)
+        if isinstance(context, str) or is_sparse(context):  # their layout is known at once
+            encoder.fit_row("" if isinstance(context, str) else context)
+        elif not has_names(context):
+            if not (shape := infer_context_shape(context)):
+                raise TypeError(
+                    f"{type(self).__name__} reads features, but the context is the integer "
+                    f"{format_value(context)}; build it with n_contexts= to one-hot encode "
+                    "integers, as cb_agents.make does, or pass a list of features"
+                )
+            encoder.fit_row([0.0] * shape[0])
+        return encoder
 
-    def has_integer_contexts(self) -> bool:
+    def _create_kernel_encoder(self, context_encoder: RowEncoder) -> RowEncoder:
+        if isinstance(context_encoder, IndexEncoder):
+            return create_one_hot_encoder(context_encoder)
+        return context_encoder
+
+    def _has_integer_contexts(self) -> bool:
         return self.n_contexts is not None

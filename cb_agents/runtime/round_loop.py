@@ -4,36 +4,64 @@ The loop reaches the learner through a link, so it is compiled once for all agen
 Python learner, the same code runs in the interpreter.
 """
 
-from typing import Any
+import functools
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cb_agents.backend import RoundView, State, kernel, link_generator, noinline_kernel, variable
+from cb_agents.backend import (
+    BOOL,
+    BOOL_MATRIX,
+    FLOAT,
+    FLOAT_MATRIX,
+    FLOAT_VECTOR,
+    INT,
+    INT_VECTOR,
+    RoundView,
+    State,
+    compile_method,
+    kernel,
+    link_generator,
+    noinline_kernel,
+    variable,
+)
 from cb_agents.backend.arithmetic import copy_vector, sample_index
 from cb_agents.backend.masks import restrict_probabilities
 from cb_agents.interface.feedback import RewardRange
 from cb_agents.runtime.learner_interface import LEARNER_INTERFACE
-from cb_core.arrays import BoolArray, FloatArray, IntArray, StridedVector
-from cb_core.rounds import NO_INDICES, NO_MASKS, NO_ROWS, NO_VALUES
+from cb_core.arrays import BoolArray, FloatArray, IntArray
+from cb_core.rounds import NO_INDICES, NO_MASKS, NO_ROWS, NO_VALUES, RoundLayout
 from cb_core.validation import MAX_MAGNITUDE
 
-STATUS_OK, STATUS_REFIT, STATUS_INVALID_INPUT = 0, 1, -1
-# Bit flags of a single call: the caller holds the agent's lock; it has written the context to
-# `row`; it has written a mask to `mask`.
-LOCK_HELD, CONTEXT_IN_ROW, HAS_MASK = 1, 2, 4
+STATUS_OK, STATUS_REFIT, STATUS_INVALID_CONTEXT = 0, 1, -1
 MIN_PROBABILITY = 1e-100  # keeps importance weights, and their sums, finite
+INVALID_DISTRIBUTION = "compute_probabilities() must write probabilities that sum to 1"
+
+FEATURE_ROWS_TYPES = FLOAT_MATRIX, INT_VECTOR, INT_VECTOR, FLOAT_VECTOR
+ARGUMENT_TYPES = {
+    "load_batch": (*FEATURE_ROWS_TYPES, BOOL_MATRIX, INT_VECTOR, *FEATURE_ROWS_TYPES),
+    "load_round": (BOOL,),
+    "compute_probabilities": (),
+    "act_once": (BOOL,),
+    "observe_once": (BOOL, INT, FLOAT, FLOAT, FLOAT),
+    "compute_row_probabilities": (FLOAT_MATRIX,),
+    "act_on_rows": (INT_VECTOR, FLOAT_VECTOR),
+    "observe_rows": (INT_VECTOR, FLOAT_VECTOR, FLOAT_VECTOR, FLOAT_VECTOR, FLOAT_MATRIX),
+    "play_rows": (FLOAT_MATRIX, INT_VECTOR, FLOAT_VECTOR),
+}
 
 
 class RoundLoop(State):
-    """Plays rounds with a learner, whose methods `CompiledAgent.create_learner` describes.
+    """Plays the rows of a `RoundBatch` with a `Learner`. A single call's batch has one row.
 
     Args:
-        lock_depth: see `AgentLock`.
-        row: the buffer for the dense features of a single call's context.
-        action_capacity: the number of fixed actions, or the maximum number of candidates.
-        reward_bounds: the rewards that are accepted.
         reward_scale: the rewards that the learner sees as 0 and 1.
-        ignores_context: whether contexts of any length are accepted.
+
+    Attributes:
+        mask_of_round, first_candidates_of_round: the buffers of a single call's batch.
+        last_input: the dense context of the last single call that sampled an action.
     """
 
     action_count: int = variable()  # of the current round
@@ -48,29 +76,19 @@ class RoundLoop(State):
     candidate_offsets: IntArray = variable()
 
     def __init__(
-        self,
-        learner: Any,
-        rng: np.random.Generator,
-        lock_depth: IntArray,
-        row: FloatArray,
-        action_capacity: int,
-        reward_bounds: RewardRange,
-        reward_scale: RewardRange,
-        ignores_context: bool,
+        self, learner: Any, rng: np.random.Generator, layout: RoundLayout, reward_scale: RewardRange
     ) -> None:
         self.learner, self.rng = LEARNER_INTERFACE.link(learner), link_generator(rng)
         has_sampling_state = hasattr(learner, "record_sampling_state")
         self.sampling_state = learner.sampling_state if has_sampling_state else NO_VALUES
-        self.row, self.last_input, self.ignores_context = row, np.zeros(len(row)), ignores_context
-        self.min_reward, self.max_reward = reward_bounds
         self.reward_offset, self.reward_span = reward_scale[0], reward_scale[1] - reward_scale[0]
-        self.action_count, self.probabilities = action_capacity, np.zeros(action_capacity)
-        self.all_actions, self.available_actions = (
-            np.arange(action_capacity),
-            np.arange(action_capacity),
-        )
-        self.lock_depth, self.mask = lock_depth, np.zeros(action_capacity, np.bool_)
-        self.round = RoundView(row, self.all_actions)
+        self.action_count = capacity = layout.action_count
+        self.probabilities, self.last_input = np.zeros(capacity), np.zeros(layout.feature_count)
+        self.all_actions = np.arange(capacity, dtype=np.int64)
+        self.available_actions = self.all_actions.copy()
+        self.mask_of_round = np.zeros((1, capacity), np.bool_)
+        self.first_candidates_of_round = np.zeros(2, np.int64)
+        self.round = RoundView()
         self.contexts, self.candidates, self.masks = NO_ROWS, NO_ROWS, NO_MASKS
         self.context_offsets = self.context_indices = NO_INDICES
         self.first_candidates = self.candidate_offsets = NO_INDICES
@@ -94,6 +112,8 @@ class RoundLoop(State):
         self.compute_probabilities()
         probabilities = self.probabilities[: self.action_count]
         action = sample_index(probabilities, self.rng.random())
+        if not 0 < probabilities[action] < 2:  # only a user's kernel can fail this
+            raise ValueError(INVALID_DISTRIBUTION)
         if len(self.sampling_state):
             self.learner.record_sampling_state(self.round, action, probabilities)
         return action
@@ -112,80 +132,7 @@ class RoundLoop(State):
         self.compute_probabilities()
         self.learner.record_sampling_state(self.round, action, self.probabilities)
 
-    # Single calls.
-
-    @kernel
-    def load_sparse_context(self, indices: IntArray, values: FloatArray) -> None:
-        self.round.context_indices, self.round.context_values = indices, values
-
-    @kernel
-    def load_candidates(
-        self, features: FloatArray, offsets: IntArray, indices: IntArray, values: FloatArray
-    ) -> None:
-        round, self.action_count = self.round, len(features)
-        round.candidate_features, round.candidate_offsets = features, offsets
-        round.candidate_indices, round.candidate_values = indices, values
-
-    @noinline_kernel
-    def load_round(self, context: StridedVector, flags: int) -> bool:
-        """Copy a context to `row`. Return False if it is invalid, or the agent is locked."""
-        if self.lock_depth[0] and not flags & LOCK_HELD:
-            return False
-        row, is_valid = self.row, self.action_count <= len(self.probabilities)
-        if not flags & CONTEXT_IN_ROW:
-            if self.ignores_context:
-                checksum = 0.0  # lets `observe` recognize the last context
-                for i in range(len(context)):
-                    is_valid &= abs(context[i]) <= MAX_MAGNITUDE
-                    checksum += context[i] * (i + np.pi)
-                row[0] = checksum
-            elif len(context) == len(row):
-                for i in range(len(row)):
-                    is_valid &= abs(context[i]) <= MAX_MAGNITUDE
-                    row[i] = context[i]
-            else:
-                return False
-        self.round.context, self.round.actions = row, self.all_actions[: self.action_count]
-        if is_valid and flags & HAS_MASK:
-            self.load_mask(self.mask)
-        return is_valid and len(self.round.actions) > 0
-
-    @noinline_kernel
-    def load_mask(self, mask: BoolArray) -> None:
-        count = 0
-        for action in range(self.action_count):
-            self.available_actions[count] = action
-            count += int(mask[action])
-        self.round.actions = self.available_actions[:count]
-
-    @kernel
-    def act_once(self, context: FloatArray, flags: int) -> tuple[int, float]:
-        if not self.load_round(context, flags):
-            return STATUS_INVALID_INPUT, 0.0
-        copy_vector(self.last_input, self.row)
-        action = self.sample_action()
-        return action, self.probabilities[action]
-
-    @kernel
-    def observe_once(
-        self,
-        context: FloatArray,
-        flags: int,
-        action: int,
-        reward: float,
-        probability: float,
-        weight: float,
-    ) -> int:
-        is_valid = (action >= 0) & (action < self.action_count)
-        is_valid &= (self.min_reward <= reward) & (reward <= self.max_reward)
-        is_valid &= (probability > 0) & (probability <= 1)
-        if not (is_valid and self.load_round(context, flags)):
-            return STATUS_INVALID_INPUT
-        return (
-            STATUS_REFIT if self.update_learner(action, reward, probability, weight) else STATUS_OK
-        )
-
-    # Batch calls, on validated arrays.
+    # Loading a round.
 
     @kernel
     def load_batch(
@@ -207,10 +154,11 @@ class RoundLoop(State):
         self.candidates, self.candidate_offsets = candidates, candidate_offsets
         self.round.candidate_indices = candidate_indices
         self.round.candidate_values = candidate_values
-        self.load_sparse_context(context_indices[:0], context_values[:0])
+        self.round.context_indices = context_indices[:0]
+        self.round.context_values = context_values[:0]
 
-    @kernel
-    def load_row(self, t: int) -> None:
+    @noinline_kernel
+    def load_row(self, t: int, has_mask: bool) -> None:
         round = self.round
         round.context = self.contexts[t]
         if len(self.context_offsets):
@@ -221,24 +169,61 @@ class RoundLoop(State):
             start, stop = self.first_candidates[t], self.first_candidates[t + 1]
             round.candidate_features, self.action_count = self.candidates[start:stop], stop - start
             round.candidate_offsets = self.candidate_offsets[start : stop + 1]
-        if len(self.masks):
-            self.load_mask(self.masks[t])
+        if has_mask:
+            count, mask = 0, self.masks[t]
+            for action in range(self.action_count):
+                self.available_actions[count] = action
+                count += int(mask[action])
+            round.actions = self.available_actions[:count]
         else:
             round.actions = self.all_actions[: self.action_count]
 
-    @kernel
-    def compute_row_probabilities(self, distributions: FloatArray) -> None:
-        for t in range(len(distributions)):
-            self.load_row(t)
-            self.compute_probabilities()
-            copy_vector(distributions[t], self.probabilities[: self.action_count])
+    # Single calls.
 
     @kernel
-    def act_on_rows(self, actions: IntArray, probabilities: FloatArray) -> None:
+    def load_round(self, has_mask: bool) -> bool:
+        """Return whether the dense context is finite, which is slow to check in Python."""
+        self.load_row(0, has_mask)
+        context, is_valid = self.round.context, True
+        for i in range(len(context)):
+            is_valid &= abs(context[i]) <= MAX_MAGNITUDE
+        return is_valid
+
+    @kernel
+    def act_once(self, has_mask: bool) -> tuple[int, float]:
+        if not self.load_round(has_mask):
+            return STATUS_INVALID_CONTEXT, 0.0
+        copy_vector(self.last_input, self.round.context)
+        action = self.sample_action()
+        return action, float(self.probabilities[action])
+
+    @kernel
+    def observe_once(
+        self, has_mask: bool, action: int, reward: float, probability: float, weight: float
+    ) -> int:
+        if not self.load_round(has_mask):
+            return STATUS_INVALID_CONTEXT
+        needs_refit = self.update_learner(action, reward, probability, weight)
+        return STATUS_REFIT if needs_refit else STATUS_OK
+
+    # Batch calls, on validated arrays. Each runs until the rows end or a refit is due, and returns
+    # the number of rows and whether one is due.
+
+    @kernel
+    def compute_row_probabilities(self, distributions: FloatArray) -> tuple[int, bool]:
+        for t in range(len(distributions)):
+            self.load_row(t, len(self.masks) > 0)
+            self.compute_probabilities()
+            copy_vector(distributions[t], self.probabilities[: self.action_count])
+        return len(distributions), False
+
+    @kernel
+    def act_on_rows(self, actions: IntArray, probabilities: FloatArray) -> tuple[int, bool]:
         for t in range(len(actions)):
-            self.load_row(t)
+            self.load_row(t, len(self.masks) > 0)
             actions[t] = self.sample_action()
             probabilities[t] = self.probabilities[actions[t]]
+        return len(actions), False
 
     @kernel
     def observe_rows(
@@ -249,9 +234,8 @@ class RoundLoop(State):
         weights: FloatArray,
         sampling_states: FloatArray,
     ) -> tuple[int, bool]:
-        """Learn until the rows end or a refit is due. Return the row count, and whether one is."""
         for t in range(len(actions)):
-            self.load_row(t)
+            self.load_row(t, len(self.masks) > 0)
             for i in range(len(self.sampling_state)):
                 self.sampling_state[i] = sampling_states[t, i] if len(sampling_states) else np.nan
             if self.update_learner(actions[t], rewards[t], probabilities[t], weights[t]):
@@ -262,11 +246,33 @@ class RoundLoop(State):
     def play_rows(
         self, rewards: FloatArray, actions: IntArray, probabilities: FloatArray
     ) -> tuple[int, bool]:
-        """Act and learn in turn, and return as `observe_rows` does."""
+        """Act and learn in turn."""
         for t in range(len(actions)):
-            self.load_row(t)
+            self.load_row(t, len(self.masks) > 0)
             action = actions[t] = self.sample_action()
             probabilities[t] = self.probabilities[action]
             if self.update_learner(action, rewards[t, action], probabilities[t], 1.0):
                 return t + 1, True
         return len(actions), False
+
+
+class LoopKernels:
+    """The kernels of a `RoundLoop` as attributes, each compiled at its first call."""
+
+    __slots__ = (*ARGUMENT_TYPES, "__weakref__")
+
+    def __init__(self, loop: RoundLoop) -> None:
+        for name in ARGUMENT_TYPES:  # `__getattr__` would slow down the access to all of them
+            setattr(self, name, functools.partial(_compile_and_call, weakref.ref(self), loop, name))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+
+def _compile_and_call(
+    kernels: weakref.ref[LoopKernels], loop: RoundLoop, name: str, *arguments: object
+) -> object:
+    function = compile_method(getattr(loop, name), *ARGUMENT_TYPES[name])
+    setattr(kernels(), name, function)
+    return function(*arguments)

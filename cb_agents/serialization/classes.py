@@ -3,25 +3,12 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from cb_core.features import CandidateEncoder, FeatureEncoder
-from cb_core.features.named_encoders import (
-    ColumnEncoder,
-    FixedWidthEncoder,
-    GrowingEncoder,
-    RawEncoder,
-)
+from cb_core.features import FeatureEncoder
 from cb_core.parameters import freeze_parameters
 
 Class = TypeVar("Class", bound=type)
 
-_classes_by_name: dict[str, type] = {
-    "feature-encoder": FeatureEncoder,
-    "candidate-encoder": CandidateEncoder,
-    "growing-encoder": GrowingEncoder,
-    "fixed-width-encoder": FixedWidthEncoder,
-    "column-encoder": ColumnEncoder,
-    "raw-encoder": RawEncoder,
-}
+_classes_by_name: dict[str, type] = {"feature-encoder": FeatureEncoder}
 
 
 def register_class(name: str, *, read_only: bool = True) -> Callable[[Class], Class]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from cb_agents.interface.action import Action
 from cb_agents.interface.agent import Agent
-from cb_agents.interface.requests import Request, count_candidates
+from cb_agents.interface.requests import Request
 from cb_agents.serving.records import get_candidate
 
 
@@ -17,7 +17,7 @@ def sample_with_floor(agent: Agent, request: Request, floor: float) -> Action:
     action = agent.act(request.context, request.actions, request.mask)
     if floor == 0:
         return action
-    count = agent.n_actions if request.actions is None else count_candidates(request.actions)
+    count = agent.n_actions if request.candidates is None else request.candidates.size
     available = range(count) if request.mask is None else np.flatnonzero(request.mask).tolist()
     if agent.rng.random() < floor:
         action = _create_action(agent, request, available[agent.rng.integers(len(available))])

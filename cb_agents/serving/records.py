@@ -8,7 +8,7 @@ from cb_agents.interface.action import Action
 from cb_agents.interface.requests import Request
 from cb_agents.serving.decision_store import StoredAction, StoredRequest
 from cb_agents.serving.json_codec import decode_json, encode_json
-from cb_core.features import Candidate, validate_candidates
+from cb_core.features import Candidate, parse_candidates, validate_candidates
 
 
 def encode_request(request: Request) -> StoredRequest:
@@ -20,9 +20,9 @@ def encode_request(request: Request) -> StoredRequest:
 
 
 def decode_request(stored: StoredRequest) -> Request:
-    return Request(
-        decode_json(stored.context), decode_json(stored.candidates), _decode_mask(stored)
-    )
+    actions = decode_json(stored.candidates)
+    candidates = None if actions is None else parse_candidates(actions)
+    return Request(decode_json(stored.context), candidates, _decode_mask(stored))
 
 
 def _decode_mask(stored: StoredRequest) -> Any:

@@ -133,7 +133,7 @@ class DecisionService:
             request = self.agent.resolver.parse_request(context, actions, mask)
             stored_request = encode_request(request)
             # The agent acts on the context exactly as it will later learn from it.
-            request = request._replace(context=decode_json(stored_request.context))
+            request.context = decode_json(stored_request.context)
             self._replica.check_request(request, stored_request, self._default_reward)
             self._replica.ensure_unique_seed()
             action = sample_with_floor(self.agent, request, self._floor)

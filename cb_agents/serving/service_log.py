@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cb_agents.interface.requests import Request, count_candidates
+from cb_agents.interface.requests import Request
 from cb_agents.logs.log import Log
 from cb_agents.serialization.archive import DamagedFileError
 from cb_agents.serving.database import Database
@@ -14,7 +14,7 @@ from cb_agents.serving.json_codec import decode_json
 from cb_agents.serving.records import decode_request
 from cb_core.arrays import BoolArray
 from cb_core.atomic import FilePath
-from cb_core.features import is_named, is_sparse
+from cb_core.features import count_rows, is_named, is_sparse
 
 
 def read_service_log(path: FilePath) -> Log:
@@ -50,8 +50,11 @@ def create_log(store: DecisionStore) -> Log:
     labels, candidates = _fill_labels(decode_json(stored_labels)), None
     if any(request.actions is not None for request in requests):
         fixed_ids = labels or range(n_actions or 0)
-        candidates = [list(fixed_ids) if actions is None else actions for _, actions, _ in requests]
-        n_actions, labels = max(map(count_candidates, candidates)), None
+        candidates = [
+            list(fixed_ids) if actions is None else actions
+            for actions in (r.actions for r in requests)
+        ]
+        n_actions, labels = max(map(count_rows, candidates)), None
     contexts = _unify_contexts([request.context for request in requests])
     masks = _stack_masks(requests, candidates, n_actions or 0)
     actions, rewards, probabilities = outcomes.T
@@ -75,7 +78,7 @@ def _stack_masks(requests: list[Request], candidates: Any, n_actions: int) -> Bo
         return None
     masks = np.zeros((len(requests), n_actions), np.bool_)
     for row, request in enumerate(requests):
-        count = n_actions if candidates is None else count_candidates(candidates[row])
+        count = n_actions if candidates is None else count_rows(candidates[row])
         masks[row, :count] = True if request.mask is None else request.mask
     return masks
 

@@ -8,18 +8,20 @@ import numpy as np
 
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.features.fields import NO_COLUMN, Field
-from cb_core.features.hashing import rank_field
 from cb_core.features.record_encoder import RecordEncoder
 from cb_core.features.records import (
+    RawRecord,
+    Record,
     Value,
     check_unique_names,
-    flatten_record,
     normalize_scalar,
 )
 from cb_core.features.rows import compute_offsets
+from cb_core.features.value_encoding import encode_value
 from cb_core.features.vocabulary import ColumnValues
+from cb_core.inputs import Table
 from cb_core.rounds import FeatureRows
-from cb_core.validation import MAX_MAGNITUDE
+from cb_core.validation import MAX_MAGNITUDE, check_array_size
 
 CONTAINER_TYPES = dict, list, tuple, set, frozenset, np.ndarray
 
@@ -34,7 +36,7 @@ class FactorizedColumn(NamedTuple):
 Column = np.ndarray | FactorizedColumn  # an array contains numbers, with NaN where one is missing
 
 
-def has_containers(frame: Any) -> bool:
+def has_containers(frame: Table) -> bool:
     """Return whether a cell of the DataFrame is a list or a dict, which is encoded row-wise."""
     return any(
         issubclass(cell_type, CONTAINER_TYPES)
@@ -44,12 +46,12 @@ def has_containers(frame: Any) -> bool:
     )
 
 
-def convert_to_dicts(frame: Any) -> list[dict[Any, Any]]:
+def convert_to_dicts(frame: Table) -> list[RawRecord]:
     check_unique_names(frame.columns.tolist())
     return frame.to_dict("records") if frame.shape[1] else [{} for _ in range(len(frame))]
 
 
-def split_columns(frame: Any) -> dict[str, Column]:
+def split_columns(frame: Table) -> dict[str, Column]:
     """Return the validated columns of a DataFrame of scalars."""
     check_unique_names([str(name) for name in frame.columns])
     return {str(name): _validate_column(str(name), column) for name, column in frame.items()}
@@ -86,10 +88,10 @@ def count_column_values(columns: dict[str, Column]) -> dict[str, ColumnValues]:
     return column_values
 
 
-def count_record_values(records: Iterable[dict[Any, Any]]) -> dict[str, ColumnValues]:
+def count_record_values(records: Iterable[Record]) -> dict[str, ColumnValues]:
     value_counts: defaultdict[str, Counter[Value]] = defaultdict(Counter)
     for record in records:
-        for name, value in flatten_record(record).items():
+        for name, value in record.items():
             value_counts[name][value] += 1
     return dict(value_counts)
 
@@ -98,16 +100,18 @@ def encode_columns(
     encoder: RecordEncoder, columns: dict[str, Column], row_count: int
 ) -> FeatureRows:
     """Return the rows that `encoder.encode_records` would, encoding each distinct value once."""
-    dense = encoder.allocate_dense_rows(row_count)
+    hint = "pass fewer rows at a time"
+    check_array_size("the features", row_count, len(encoder.missing_row), hint=hint)
+    dense = np.tile(encoder.missing_row, (row_count, 1))
     sparse_parts = []
-    for name, column in sorted(columns.items(), key=lambda item: rank_field(item[0])):
+    for name, column in sorted(columns.items()):
         field = encoder.vocabulary.fields.get(name, Field(name))
         if isinstance(column, np.ndarray):
             if field.column != NO_COLUMN:
                 _write_numbers(dense, field, column)
                 continue
             column = _factorize_column(name, column)
-        encodings = [encoder.encode_value(name, value) for value in column.values]
+        encodings = [encode_value(encoder.vocabulary, name, value) for value in column.values]
         if field.column != NO_COLUMN:
             numbers = np.array([encoding.number for encoding in encodings], np.float64)
             _write_numbers(dense, field, numbers[column.codes])

@@ -1,43 +1,42 @@
 """The saved encoder that live calls, tables and logs share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from cb_core.features import columns, matrices
+from cb_core.features.candidates import CandidateSet, parse_candidates, validate_candidates
+from cb_core.features.hashing import pack_id
 from cb_core.features.matrices import Matrix, is_sparse
-from cb_core.features.record_encoder import RecordEncoder
-from cb_core.features.records import (
-    convert_to_dict,
-    flatten_record,
-    is_named,
-    is_pandas,
-)
-from cb_core.features.rows import EncodedRow
-from cb_core.features.vocabulary import Vocabulary
-from cb_core.rounds import NO_INDICES, NO_VALUES, FeatureRows
-from cb_core.validation import MAX_MAGNITUDE, format_value, validate_integer
+from cb_core.features.record_encoder import PackedRows, RecordEncoder, unpack_rows
+from cb_core.features.records import RawRecord, convert_to_dict, is_named, is_pandas
+from cb_core.features.row_buffer import RowBuffer
+from cb_core.features.rows import EncodedRow, concatenate_rows, prepend_indices
+from cb_core.features.vocabulary import ColumnValues, Vocabulary
+from cb_core.inputs import Candidates, Context, ContextBatch
+from cb_core.observations import HashedObservation, get_raw_context
+from cb_core.rounds import FeatureRows
+from cb_core.validation import format_value, validate_integer
 
 DEFAULT_MAX_NUMERIC_COLUMNS = 4096
 MAX_DENSIFIED_WIDTH = 512  # sparse input up to this width is encoded exactly as its dense form
 DENSE_CATEGORY_COLUMNS = 512
 DENSE_HASHED_COLUMNS = 128
-MAX_SQUARED_NORM = MAX_MAGNITUDE**2
-FLOAT64 = np.dtype(np.float64)
-EMPTY_ROW = NO_VALUES, NO_INDICES, NO_VALUES
-IMMUTABLE_TYPES = frozenset({float, int, bool, str, type(None), np.float64, np.int64, np.str_})
+ARRAY = np.ndarray  # a global is faster to look up than a module's attribute
+
+# Parsed contexts: positional features, the columns of a table, or a dict for each row.
+ParsedBatch = Matrix | dict[str, columns.Column] | list[RawRecord]
 
 
 class FeatureEncoder:
-    """Converts contexts to numbers, by name where they have names.
+    """Converts contexts or candidates to numbers, by name where they have names.
 
-    A number is a numeric feature. A string is a category, and also gives its words if it has
-    spaces. A list is a set of categories, or a vector if it contains floats. A context that is
-    one string gives word and character n-grams. A missing number is imputed with the mean and
+    A number is a numeric feature, and a list of numbers a vector. A string is a category, with its
+    words; text gives word and character n-grams. A missing number is imputed with the mean and
     marked in an indicator column. Vectors and sparse rows are read by position.
 
-    Only `fit` and `fit_row` change the encoder, and they only append dense columns. The
+    Only the methods named `fit` change the encoder, and they only append dense columns. The
     encoding does not depend on the order of a batch's rows or columns, or on the process.
 
     Args:
@@ -46,6 +45,9 @@ class FeatureEncoder:
         hashed_column_count: if positive, hashed features are folded into this many dense
             columns, and rows have no sparse part.
         max_numeric_columns: how many numeric names get a dense column. The others are hashed.
+
+    Attributes:
+        checks_names: whether a context that shares no name with the fitted ones is refused.
 
     Example:
         >>> encoder = FeatureEncoder.create_dense()
@@ -65,14 +67,11 @@ class FeatureEncoder:
         self.max_category_columns = validate_integer("max_category_columns", max_category_columns)
         self.hashed_column_count = validate_integer("hashed_column_count", hashed_column_count)
         self.max_numeric_columns = validate_integer("max_numeric_columns", max_numeric_columns)
-        self._vocabulary = Vocabulary(
-            self.max_category_columns, self.hashed_column_count, self.max_numeric_columns
-        )
+        self.checks_names = True
+        self._vocabulary = Vocabulary(*self._get_parameters())
         self._records = RecordEncoder(self._vocabulary)
         self._vector_width: int | None = None  # set by a fit on positional features
         self._vector_column_count = 0  # dense columns of those; 0 if they stay sparse
-        self._last_context: Any = None  # a copy, if fitting on it would change nothing
-        self._last_row: EncodedRow | None = None
 
     @classmethod
     def create_dense(cls) -> Self:
@@ -107,128 +106,173 @@ class FeatureEncoder:
             return self._vector_column_count == 0 < self._vector_width
         return self._vocabulary.has_overflow and not self.hashed_column_count
 
-    def encode_row(self, context: Any) -> EncodedRow:
-        """Return the dense part, the sparse indices and the sparse values of one context."""
-        if type(context) is not dict or self._vector_width is not None:
-            if row := self._encode_unnamed_row(context, fits=False):
-                return row
-            context = convert_to_dict(context)
-        if self._vocabulary.fields.keys().isdisjoint(context):
-            self._check_shared_names(flatten_record(context))
-        row, is_new = self._records.encode_record(context)
-        self._last_context, self._last_row = context.copy(), None if is_new else row
-        return row
+    # Contexts.
 
-    def fit_row(self, context: Any, check_names: bool = True) -> EncodedRow:
-        """Fit on one context and return its encoding."""
-        record = context
-        if type(context) is not dict or self._vector_width is not None:
-            if row := self._encode_unnamed_row(context, fits=True):
-                return row
-            record = convert_to_dict(context)
-        if self._last_row is not None and self._equals_last_context(record):
-            return self._last_row
-        if check_names and self._vocabulary.fields.keys().isdisjoint(record):
-            self._check_shared_names(flatten_record(record))
-        row, is_new = self._records.encode_record(record)
-        if not is_new:
-            return row
-        self._fit_record(record)
-        return self._records.encode_record(record)[0]
-
-    def _equals_last_context(self, record: dict[Any, Any]) -> bool:
-        """Compare by value. A list or a nested dict could have been modified since the copy."""
-        return (
-            IMMUTABLE_TYPES.issuperset(map(type, record.values()))
-            and IMMUTABLE_TYPES.issuperset(map(type, self._last_context.values()))
-            and record == self._last_context
-        )
-
-    def fit(self, contexts: Any, check_names: bool = True) -> None:
-        """Fit on a DataFrame, a sequence of contexts or a matrix.
+    def fit(self, contexts: ContextBatch, check_names: bool = True) -> None:
+        """Register the names, categories and means of `contexts`. An error changes nothing.
 
         Args:
+            contexts: a DataFrame, a sequence of contexts or a matrix.
             check_names: whether to refuse a batch that shares no name with earlier ones.
         """
-        batch = self._validate_batch(contexts)
-        if isinstance(batch, Matrix):
-            self.fit_matrix(batch)
-            return
+        batch = self._parse_batch(contexts)
         if isinstance(batch, dict):
-            column_values = columns.count_column_values(batch)
+            self._fit_columns(columns.count_column_values(batch), len(contexts), check_names)
         else:
-            column_values = columns.count_record_values(batch)
-        if check_names:
-            self._check_shared_names(column_values)
-        if len(contexts):
-            self._last_row = None
-            self._records.fit(column_values, len(contexts))
+            self._fit_features(batch, check_names)
 
-    def encode_batch(self, contexts: Any, check_names: bool = True) -> FeatureRows:
-        """Encode a DataFrame, a sequence of contexts or a matrix.
+    def encode_batch(self, contexts: ContextBatch, check_names: bool = True) -> FeatureRows:
+        """Return a row for each context.
 
         Args:
+            contexts: a DataFrame, a sequence of contexts or a matrix.
             check_names: whether to refuse a context that shares no name with the fitted ones.
         """
-        batch = self._validate_batch(contexts)
+        batch = self._parse_batch(contexts)
         if isinstance(batch, Matrix):
-            return self.encode_matrix(batch)
+            return self._encode_matrix(batch)
         if isinstance(batch, dict):
             if check_names:
                 self._check_shared_names(batch)
             return columns.encode_columns(self._records, batch, len(contexts))
-        if check_names:
-            for record in filter(self._vocabulary.fields.keys().isdisjoint, batch):
-                self._check_shared_names(flatten_record(record))
-        return self._records.encode_records(batch)[0]
+        if not batch:
+            return FeatureRows(np.empty((0, self.feature_count)))
+        return unpack_rows(self._encode_records(batch, check_names)[0])
 
-    def encode_dicts(
-        self, records: list[dict[Any, Any]], packed_ids: bytes
-    ) -> tuple[FeatureRows, bool]:
-        """Encode dicts with any names; `packed_ids` begin the rows' sparse parts.
+    def encode_row(self, context: Context) -> EncodedRow:
+        """Return the dense part, the sparse indices and the sparse values of `context`."""
+        dense, _, indices, values = self.encode_batch(self._wrap_context(context))
+        return dense[0], indices, values
 
-        Returns:
-            The rows, and whether fitting on any of the dicts would change the encoder.
+    def fit_row(self, context: Context) -> EncodedRow:
+        """Fit on `context`, and return `encode_row` of it."""
+        self.fit(self._wrap_context(context))
+        return self.encode_row(context)
+
+    def write_context(self, context: Context, buffer: RowBuffer) -> bool:
+        """Encode `context` into `buffer`, and return whether `fit_row` would change the encoder.
+
+        The reader must check that the dense features are finite.
         """
-        self._is_read_by_name(records[0])
-        return self._records.encode_records(records, packed_ids)
+        if type(context) is ARRAY and self._vector_width == buffer.width:
+            try:
+                buffer.first_cells[:] = context  # type: ignore[call-overload]
+                return False
+            except (ValueError, NotImplementedError):  # another dtype or shape
+                pass
+        records: Any = [context] if type(context) is dict else self._wrap_context(context)
+        if isinstance(records, Matrix):
+            buffer.write_rows(self._encode_matrix(records))
+            return not self.is_fitted
+        self._check_named_form(context)
+        rows, is_new = self._encode_records(records, True)
+        buffer.write_packed(rows)
+        return is_new
 
-    def fit_dict(self, record: dict[Any, Any], packed_ids: bytes) -> FeatureRows:
-        """Fit on one dict with any names, and return its row."""
-        rows, is_new = self.encode_dicts([record], packed_ids)
-        if not is_new:
+    def _wrap_context(self, context: Any) -> Any:
+        """Return the batch that has only this context."""
+        if isinstance(context, HashedObservation) and len(context) != self._vector_width:
+            context = get_raw_context(context)
+        if self._is_read_by_name(context):
+            return [convert_to_dict(context)]
+        return matrices.validate_matrix_row("context", context)
+
+    def _encode_records(
+        self, records: list[RawRecord], check_names: bool
+    ) -> tuple[PackedRows, bool]:
+        rows, is_new = self._records.encode_records(records)
+        if is_new and check_names and self.checks_names:
+            for record in filter(self._vocabulary.fields.keys().isdisjoint, records):
+                self._check_shared_names(self._vocabulary.flatten_record(record))
+        return rows, is_new
+
+    # Candidates. An id is hashed into the first sparse feature of its row.
+
+    def fit_candidates(self, *rounds: Candidates | CandidateSet) -> None:
+        """Fit on the candidates of all `rounds`, each of which is a value of `actions=`."""
+        records: list[RawRecord] = []
+        for candidates in map(parse_candidates, rounds):
+            if isinstance(candidates.features, Matrix):
+                self._fit_features(candidates.features)
+            elif candidates.features is not None:
+                self._check_named_form(candidates.features[0])
+                records += candidates.features
+        self._fit_features(records)
+
+    def check_candidates(self, *rounds: Candidates | CandidateSet) -> None:
+        """Raise any error that `fit_candidates` would raise for `rounds`."""
+        parsed = list(map(validate_candidates, rounds))
+        forms = {getattr(candidates.features, "width", None): candidates for candidates in parsed}
+        encoder = self if self.is_fitted else FeatureEncoder()
+        for candidates in forms.values():  # each is named, or has a width of its own
+            if encoder is not self:
+                encoder.fit_candidates(candidates)
+            encoder.encode_candidates(candidates)
+
+    def encode_candidates(self, *rounds: Candidates | CandidateSet) -> FeatureRows:
+        """Return a row for each candidate of one or more `rounds`, one round after another.
+
+        >>> encoder, articles = FeatureEncoder(), {"a17": {"age": 3}, "a52": {"age": 40}}
+        >>> encoder.fit_candidates(articles)
+        >>> encoder.encode_candidates(articles).dense.tolist()
+        [[3.0], [40.0]]
+        """
+        parsed = list(map(parse_candidates, rounds))
+        if any(isinstance(candidates.features, Matrix) for candidates in parsed):
+            if len(parsed) > 1:
+                return concatenate_rows(list(map(self.encode_candidates, parsed)))
+            return self._encode_candidate_matrix(parsed[0])
+        records = [record for candidates in parsed for record in self._get_records(candidates)]
+        ids = [each for candidates in parsed for each in candidates.ids or [None] * candidates.size]
+        return unpack_rows(self._records.encode_records(records, ids)[0])
+
+    def write_candidates(self, candidates: CandidateSet, buffer: RowBuffer) -> bool:
+        """Encode into `buffer`, and return whether `fit_candidates` would change the encoder."""
+        if isinstance(candidates.features, Matrix):
+            buffer.write_rows(self._encode_candidate_matrix(candidates))
+            return not self.is_fitted
+        is_learned = candidates.size == 1  # only then could rounding affect what a model stores
+        records = self._get_records(candidates)
+        rows, is_new = self._records.encode_records(records, candidates.ids, is_learned)
+        buffer.write_packed(rows)
+        return is_new and candidates.features is not None
+
+    def _get_records(self, candidates: CandidateSet) -> list[RawRecord]:
+        records = (
+            candidates.features if type(candidates.features) is list else [{}] * candidates.size
+        )
+        if self._vector_width is not None:
+            self._check_named_form(records[0])
+        return records
+
+    def _encode_candidate_matrix(self, candidates: CandidateSet) -> FeatureRows:
+        assert isinstance(candidates.features, Matrix)
+        rows = self._encode_matrix(candidates.features)
+        if candidates.ids is None:
             return rows
-        self._fit_record(record)
-        return self.encode_dicts([record], packed_ids)[0]
-
-    def _fit_record(self, record: dict[Any, Any]) -> None:
-        self._last_row = None
-        self._records.fit(columns.count_record_values([record]), 1)
-
-    def is_encoded_array(self, values: Any, ndim: int) -> bool:
-        """Return whether `values` is a valid vector or matrix that encoding would not change."""
-        return (
-            type(values) is np.ndarray
-            and values.dtype == FLOAT64
-            and values.ndim == ndim
-            and values.shape[-1] == self._vector_width == self._vector_column_count
-            and values.flags.carray
-            and float(np.vdot(values, values)) <= MAX_SQUARED_NORM
+        return prepend_indices(
+            rows, np.frombuffer(b"".join(map(pack_id, candidates.ids)), np.int64)
         )
 
-    def _is_read_by_name(self, context: Any) -> bool:
+    # Parsing.
+
+    def _is_read_by_name(self, context: object) -> bool:
         if self._vector_width is None:
-            return type(context) is dict or type(context) is str or is_named(context)
+            return context is None or is_named(context)
         if is_named(context) and not hasattr(context, "iloc"):
-            raise TypeError(
-                f"expected a vector of {self._vector_width:,} features, as in earlier rounds, not "
-                f"{format_value(context)}; use named features from the first round on"
-            )
+            self._check_named_form(context)
         return False
 
-    def _validate_batch(
-        self, contexts: Any
-    ) -> Matrix | dict[str, columns.Column] | list[dict[Any, Any]]:
+    def _check_named_form(self, features: object) -> None:
+        if self._vector_width is not None:
+            raise TypeError(
+                f"expected a vector of {self._vector_width:,} features, as in earlier rounds, not "
+                f"{format_value(features)}; use named features from the first round on"
+            )
+
+    def _parse_batch(self, contexts: Any) -> ParsedBatch:
+        if isinstance(contexts, Matrix):
+            return contexts
         if is_pandas(contexts, "DataFrame"):
             if self._vector_width is not None:
                 return matrices.validate_matrix("contexts", contexts)
@@ -237,87 +281,87 @@ class FeatureEncoder:
             return columns.split_columns(contexts)
         if is_pandas(contexts, "Series"):
             contexts = contexts.astype(object).where(contexts.notna(), None).tolist()
-        if is_named(contexts) or not (is_sparse(contexts) or isinstance(contexts, Collection)):
+        if is_sparse(contexts) or getattr(contexts, "ndim", 1) > 1:
+            return matrices.validate_matrix("contexts", contexts)
+        if is_named(contexts) or not isinstance(contexts, Collection):
             raise TypeError(
                 "contexts must be a DataFrame, a matrix or a list with one context for each row, "
                 f"not {format_value(contexts)}"
             )
-        if is_sparse(contexts) or getattr(contexts, "ndim", 1) > 1:
-            return matrices.validate_matrix("contexts", contexts)
-        contexts = list(contexts)
-        if contexts and not self._is_read_by_name({} if contexts[0] is None else contexts[0]):
-            vectors = [[value] for value in contexts] if np.isscalar(contexts[0]) else contexts
-            return matrices.validate_matrix("contexts", vectors)
-        if not contexts and self._vector_width is not None:
-            return Matrix(FeatureRows(np.empty((0, self._vector_width))), self._vector_width)
-        return [convert_to_dict(context) for context in contexts]
+        if not (contexts := list(contexts)):
+            return []
+        if isinstance(contexts[0], HashedObservation) and len(contexts[0]) != self._vector_width:
+            contexts = [get_raw_context(context) for context in contexts]
+        if self._is_read_by_name(contexts[0]):
+            return list(map(convert_to_dict, contexts))
+        vectors = [[value] for value in contexts] if np.isscalar(contexts[0]) else contexts
+        return matrices.validate_matrix("contexts", vectors)
 
     def _check_shared_names(self, names: Collection[str]) -> None:
         fields = self._vocabulary.fields
-        if names and fields and fields.keys().isdisjoint(names) and not self._vocabulary.is_full:
+        is_refused = self.checks_names and not self._vocabulary.is_full
+        if is_refused and names and fields and fields.keys().isdisjoint(names):
             raise ValueError(
                 f"context has the features {format_value(list(names))}, none of which is among "
                 f"those learned from, {format_value(list(fields))}; use the same names"
             )
 
-    def fit_matrix(self, matrix: Matrix) -> None:
-        """Fit on validated positional features."""
-        if self._vocabulary.fields:
-            self._check_named_width(matrix)
-        elif self._vector_width is not None:
-            self._check_width(matrix, self._vector_width)
-        else:
-            self._vector_width = self._vector_column_count = matrix.width
-            if not matrix.is_sparse or matrix.width <= MAX_DENSIFIED_WIDTH:
-                return
+    # Fitting and encoding parsed features.
+
+    def _fit_features(
+        self, features: Matrix | Sequence[RawRecord], check_names: bool = False
+    ) -> None:
+        if isinstance(features, Matrix):
+            self._fit_matrix(features)
+        elif features and self._records.encode_records(features)[1]:
+            records: Iterable[Any] = map(self._vocabulary.flatten_record, features)
+            self._fit_columns(columns.count_record_values(records), len(features), check_names)
+
+    def _fit_columns(
+        self, values: dict[str, ColumnValues], row_count: int, check_names: bool
+    ) -> None:
+        if check_names:
+            self._check_shared_names(values)
+        if row_count:
+            self._records.fit(values, row_count)
+
+    def _fit_matrix(self, matrix: Matrix) -> None:
+        if self.is_fitted:
+            self._check_width(matrix)
+            return
+        self._vector_width = self._vector_column_count = matrix.width
+        if matrix.is_sparse and matrix.width > MAX_DENSIFIED_WIDTH:
             if not self.hashed_column_count:
                 self._vector_column_count = 0
             elif matrix.width > self.max_numeric_columns:
                 self._vector_column_count = self.max_category_columns + self.hashed_column_count
 
-    def encode_matrix(self, matrix: Matrix) -> FeatureRows:
-        """Encode validated positional features."""
+    def _encode_matrix(self, matrix: Matrix) -> FeatureRows:
         row_count = len(matrix.rows.dense)
-        if self._vocabulary.fields:
-            self._check_named_width(matrix)
+        if not self.is_fitted:
+            return FeatureRows(np.empty((row_count, 0)))
+        self._check_width(matrix)
+        if self._vector_width is None:
             vectors = matrices.convert_to_dense(matrix, matrix.width).dense
             named_columns = dict(zip(self._vocabulary.fields, vectors.T, strict=True))
             return columns.encode_columns(self._records, named_columns, row_count)
-        if self._vector_width is None:
-            return FeatureRows(np.empty((row_count, 0)))
-        self._check_width(matrix, self._vector_width)
-        if self.has_sparse_features:
+        if not self._vector_column_count:
             return matrices.convert_to_sparse(matrix)
         return matrices.convert_to_dense(matrix, self._vector_column_count)
 
-    def _encode_unnamed_row(self, context: Any, fits: bool) -> EncodedRow | None:
-        """Encode a context that is absent or positional. Return None for a named one."""
-        if context is None and not self.is_fitted:
-            return EMPTY_ROW
-        if self.is_encoded_array(context, 1):
-            return context.copy(), NO_INDICES, NO_VALUES
-        if self._is_read_by_name(context):
-            return None
-        matrix = matrices.validate_matrix_row("context", context)
-        if fits:
-            self.fit_matrix(matrix)
-        rows = self.encode_matrix(matrix)
-        return rows.dense[0], rows.indices, rows.values
-
-    def _check_named_width(self, matrix: Matrix) -> None:
-        if not self._vocabulary.is_numeric_table:
+    def _check_width(self, matrix: Matrix) -> None:
+        if self._vector_width is None and not self._vocabulary.is_numeric_table:
             raise TypeError(
                 f"expected named features, {format_value(self.input_names)}, not a vector; "
                 "pass a dict, a pandas row or a string, as in earlier rounds"
             )
-        self._check_width(matrix, len(self._vocabulary.fields))
-
-    def _check_width(self, matrix: Matrix, expected_width: int) -> None:
-        if matrix.width != expected_width:
+        if matrix.width != (width := self._vector_width or len(self._vocabulary.fields)):
             raise ValueError(
-                f"a vector must have {expected_width:,} features, not {matrix.width:,}; "
+                f"a vector must have {width:,} features, not {matrix.width:,}; "
                 "give the same features in every round"
             )
+
+    # Saving and copying.
 
     def get_state(self) -> dict[str, Any]:
         """Return what has been fitted, as JSON values."""
@@ -328,13 +372,14 @@ class FeatureEncoder:
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """Restore `state`, a result of `get_state`."""
         self._vocabulary.set_state(state["vocabulary"])
         self._records = RecordEncoder(self._vocabulary)
         self._vector_width = state["vector_width"]
         self._vector_column_count = state["vector_column_count"]
-        self._last_row = None
 
     def copy(self) -> Self:
+        """Return an encoder that has been fitted alike."""
         encoder = type(self)(*self._get_parameters())
         encoder.set_state(self.get_state())
         return encoder
@@ -342,8 +387,7 @@ class FeatureEncoder:
     def _get_parameters(self) -> tuple[int, int, int]:
         return self.max_category_columns, self.hashed_column_count, self.max_numeric_columns
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), self._get_parameters(), self.get_state()  # omits the caches
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.set_state(state)
+    __setstate__ = set_state

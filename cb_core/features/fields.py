@@ -6,8 +6,9 @@ import math
 import re
 from collections.abc import Iterable
 
-from cb_core.features.hashing import format_text_token, split_words
+from cb_core.features.hashing import TEXT_NAME, format_word_token, split_words
 from cb_core.features.records import TEXT_FIELD, CategorySet, Value, format_category
+from cb_core.labels import is_identifier_name
 from cb_core.numerals import parse_number
 from cb_core.validation import MAX_MAGNITUDE
 
@@ -19,7 +20,7 @@ IMPUTATION_SAMPLE_SIZE = 256  # a field's mean is final once it has this many nu
 class FieldType(enum.StrEnum):
     EMPTY = "empty"  # only missing values so far
     NUMERIC = "numeric"  # a string that is a numeral is read as that number
-    CODE = "code"  # first seen as numerals in strings: a number is read as that category
+    CODE = "code"  # an id, or first seen as numerals in strings: a number is that category
     CATEGORICAL = "categorical"  # becomes numeric when it is fitted on a number
 
 
@@ -33,6 +34,7 @@ class Field:
         number_count, mean: of the fitted numbers; `mean` is imputed for a missing one.
         offset: subtracted from its numbers. A model reads a column that was appended later as 0
             in its earlier rounds, so such a column is centered on its first numbers.
+        text_sample_count: how many of its fitted strings were new, and long enough to be text.
     """
 
     name: str
@@ -42,18 +44,23 @@ class Field:
     number_count: int = 0
     mean: float = 0.0
     offset: float = 0.0
+    text_sample_count: int = 0
 
     @property
     def needs_samples(self) -> bool:
         return self.column != NO_COLUMN and self.number_count < IMPUTATION_SAMPLE_SIZE
 
+    @property
+    def text_name(self) -> str:
+        return TEXT_NAME if self.name == TEXT_FIELD else self.name
+
     def infer_type(self, values: Iterable[Value]) -> FieldType:
         """Return the type that this field has once it is fitted on `values`."""
-        if self.type in (FieldType.NUMERIC, FieldType.CODE):
+        if self.type is FieldType.NUMERIC or self.type is FieldType.CODE:
             return self.type
         present = [value for value in values if value is not None]
         if any(isinstance(value, float | int) for value in present):
-            return FieldType.NUMERIC
+            return FieldType.CODE if is_identifier_name(self.name) else FieldType.NUMERIC
         if self.type is FieldType.CATEGORICAL or not present:
             return self.type
         strings = [value for value in present if isinstance(value, str)]
@@ -81,13 +88,15 @@ class Field:
         if not isinstance(value, str):
             is_category = self.type is FieldType.CODE
             return {f"{self.name}={format_category(value)}": 1.0} if is_category else {}
-        if self.name == TEXT_FIELD:
-            return dict.fromkeys(map(format_text_token, split_words(value)), 1.0)
         tokens = {f"{self.name}={value}": 1.0}
         if len(value.split(maxsplit=1)) > 1:
             words = sorted({word for word in split_words(value) if word.isalnum()})
-            tokens |= {f"{self.name} has {word}": len(words) ** -0.5 for word in words}
+            tokens |= {format_word_token(self.name, word): len(words) ** -0.5 for word in words}
         return tokens
+
+    def extract_words(self, text: str) -> set[str]:
+        """Return the names of the words among the n-grams of `text`."""
+        return {format_word_token(self.text_name, word) for word in split_words(text)}
 
 
 def _parse_numeral(value: Value) -> float | None:

@@ -1,11 +1,12 @@
 """Encoding of positional features: dense arrays and SciPy sparse matrices."""
 
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from cb_core.features.rows import compute_offsets
+from cb_core.inputs import Table
 from cb_core.rounds import FeatureRows
 from cb_core.validation import (
     check_array_size,
@@ -16,7 +17,7 @@ from cb_core.validation import (
 MAX_SPARSE_COLUMNS = 2**40
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> TypeGuard[Table]:
     """Return whether `value` is a SciPy sparse matrix or array, without importing SciPy."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(value)

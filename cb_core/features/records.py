@@ -4,14 +4,19 @@ import datetime
 import decimal
 import enum
 import functools
+import math
 import numbers
+import re
 import sys
 import uuid
-from collections.abc import Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any, TypeGuard
 
 import numpy as np
 
+from cb_core.inputs import NamedFeatures, Table
+from cb_core.labels import is_identifier_name
 from cb_core.validation import MAX_MAGNITUDE, format_value
 
 MAX_NESTING_DEPTH = 32
@@ -21,6 +26,11 @@ VECTOR_CACHE_SIZE, MAX_CACHED_VECTOR_LENGTH = 32, 4096  # of the names of vector
 TEXT_FIELD = "<text>"  # the name of a context that is one string
 EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 BOOLEAN_STRINGS = {"true": 1, "false": 0}
+MIN_TEXT_BYTES = 18  # in UTF-8: about three English words, or six Chinese characters
+GENERATED_ID_PATTERN = re.compile(r"[!-/:-~]*[0-9][!-~]*")  # ASCII with a digit and without spaces
+MAX_GENERATED_ID_LENGTH = 256
+BOOLEAN_TYPES, INTEGER_TYPES = (bool, np.bool_), (int, np.integer)
+REAL_TYPES = *BOOLEAN_TYPES, *INTEGER_TYPES, float, np.floating
 
 
 class CategorySet(tuple[str, ...]):
@@ -31,15 +41,16 @@ class CategorySet(tuple[str, ...]):
 
 Value = float | int | str | CategorySet | None  # None is a missing value
 Record = dict[str, Value]
+RawRecord = dict[Any, Any]  # named features as the user gave them
 
 
-def is_pandas(value: Any, class_name: str) -> bool:
+def is_pandas(value: object, class_name: str) -> TypeGuard[Table]:
     """Return whether `value` is an instance of this pandas class, without importing pandas."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, getattr(pandas, class_name))
 
 
-def is_named(context: Any) -> bool:
+def is_named(context: object) -> bool:
     """Return whether `context` is a mapping, a string, a pandas Series or a DataFrame."""
     return (
         isinstance(context, str | Mapping)
@@ -48,7 +59,7 @@ def is_named(context: Any) -> bool:
     )
 
 
-def convert_to_dict(context: Any) -> dict[Any, Any]:
+def convert_to_dict(context: Any) -> RawRecord:
     """Return a named context, or None, as a dict whose values are not yet validated."""
     if type(context) is dict:
         return context
@@ -67,25 +78,29 @@ def convert_to_dict(context: Any) -> dict[Any, Any]:
     )
 
 
-def check_unique_names(names: list[Any]) -> None:
+def check_unique_names(names: list[object]) -> None:
     if len(set(names)) < len(names):
         duplicate = next(name for name in names if names.count(name) > 1)
         raise ValueError(f"feature {duplicate!r} occurs twice; give each column its own name")
 
 
-def flatten_record(features: Mapping[Any, Any]) -> Record:
-    """Return a validated copy of `features` in which nested values have names such as "a.b[0]"."""
+def flatten_record(features: NamedFeatures, indexes_objects: bool = False) -> Record:
+    """Return a validated copy of `features` in which nested values have names such as "a.b[0]".
+
+    Args:
+        indexes_objects: whether a list of dicts is read by position, instead of as their union.
+    """
     if len(features) > MAX_RECORD_FIELDS:
         raise ValueError(
             f"there are {len(features):,} named features, above the limit of {MAX_RECORD_FIELDS:,}"
         )
-    record: Record = {}
+    flattener = _Flattener(indexes_objects)
     for name, value in features.items():
-        _add_value(record, str(name), value, depth=1)
-    return record
+        flattener.add_value(str(name), value, depth=1)
+    return flattener.record
 
 
-def check_record(features: dict[Any, Any]) -> None:
+def check_record(features: RawRecord) -> None:
     """Raise any error that `flatten_record` would raise."""
     for name, value in features.items():
         value_type = type(value)
@@ -98,47 +113,95 @@ def check_record(features: dict[Any, Any]) -> None:
             return
 
 
-def _add_value(record: Record, name: str, value: Any, depth: int) -> None:
-    if isinstance(value, np.ndarray):
-        is_float_vector = value.ndim == 1 and value.dtype.kind == "f"
-        value = value.tolist() if is_float_vector else list(value) if value.ndim else value[()]
-    if type(value) is CategorySet:
-        record[name] = value
-    elif isinstance(value, list | tuple | set | frozenset | Mapping):
-        _add_container(record, name, value, depth)
-    elif name in record:
-        raise ValueError(f"feature {name!r} occurs twice; give each feature its own name")
-    else:
-        record[name] = normalize_scalar(name, value)
+class _Flattener:
+    """Accumulates the scalars and category sets within nested values."""
+
+    def __init__(self, indexes_objects: bool) -> None:
+        self.record: Record = {}
+        self.indexes_objects = indexes_objects
+
+    def add_value(self, name: str, value: object, depth: int) -> None:
+        if isinstance(value, np.ndarray):
+            is_real = value.ndim and value.dtype.kind in "biuf"
+            value = value.tolist() if is_real else list(value) if value.ndim else value[()]
+        if type(value) is CategorySet:
+            self._set_value(name, value)
+        elif type(value) is not str and isinstance(value, list | tuple | set | frozenset | Mapping):
+            self._add_container(name, value, depth)
+        else:
+            self._set_value(name, normalize_scalar(name, value))
+
+    def _set_value(self, name: str, value: Value) -> None:
+        if name in self.record:
+            raise ValueError(f"feature {name!r} occurs twice; give each feature its own name")
+        self.record[name] = value
+
+    def _add_container(self, name: str, container: Collection[Any], depth: int) -> None:
+        if depth >= MAX_NESTING_DEPTH:
+            raise ValueError(
+                f"feature {format_value(name)} is nested deeper than {MAX_NESTING_DEPTH} levels; "
+                "flatten it"
+            )
+        if len(self.record) + len(container) > MAX_RECORD_FIELDS:
+            raise ValueError(
+                f"feature {format_value(name)} exceeds the limit of {MAX_RECORD_FIELDS:,} values"
+            )
+        if isinstance(container, Mapping):
+            for key, value in container.items():
+                self.add_value(f"{name}.{key}", value, depth + 1)
+        elif _is_finite_vector(container) and self.record.keys().isdisjoint(
+            names := format_element_names(name, len(container))
+        ):
+            self.record.update(zip(names, container, strict=True))
+        elif isinstance(container, list | tuple):
+            self._add_sequence(name, container, depth)
+        else:
+            self._add_categories(name, container)
+
+    def _add_sequence(self, name: str, elements: Collection[Any], depth: int) -> None:
+        present = [element for element in elements if element is not None]
+        if present and not self.indexes_objects and all(isinstance(x, Mapping) for x in present):
+            self._add_union(name, present, depth)
+            return
+        is_vector = bool(present) and all(isinstance(x, REAL_TYPES) for x in present)
+        if is_vector or any(isinstance(x, list | tuple | np.ndarray | Mapping) for x in present):
+            for index, element in enumerate(elements):
+                self.add_value(f"{name}[{index}]", element, depth + 1)
+            if not all(isinstance(x, INTEGER_TYPES) and type(x) is not bool for x in present):
+                return
+        self._add_categories(name, present)  # integers may be ids
+
+    def _add_categories(self, name: str, elements: Collection[object]) -> None:
+        self._set_value(name, _collect_categories([normalize_scalar(name, x) for x in elements]))
+
+    def _add_union(self, name: str, objects: Collection[NamedFeatures], depth: int) -> None:
+        """Add the fields of several dicts. The numbers of one field add up, unless they are ids."""
+        values_by_name: defaultdict[str, list[Any]] = defaultdict(list)
+        for features in objects:
+            flattener = _Flattener(self.indexes_objects)
+            flattener.add_value(name, features, depth + 1)
+            for field_name, value in flattener.record.items():
+                values_by_name[field_name] += [] if value is None else [value]
+        for field_name, values in values_by_name.items():
+            if len(values) <= 1:
+                self._set_value(field_name, values[0] if values else None)
+            elif is_identifier_name(field_name) or not all(
+                isinstance(x, REAL_TYPES) for x in values
+            ):
+                self._set_value(field_name, _collect_categories(values))
+            else:
+                self._set_value(field_name, normalize_scalar(field_name, math.fsum(values)))
 
 
-def _add_container(record: Record, name: str, container: Any, depth: int) -> None:
-    if depth >= MAX_NESTING_DEPTH:
-        raise ValueError(
-            f"feature {format_value(name)} is nested deeper than {MAX_NESTING_DEPTH} levels; "
-            "flatten it"
-        )
-    if len(record) + len(container) > MAX_RECORD_FIELDS:
-        raise ValueError(
-            f"feature {format_value(name)} exceeds the limit of {MAX_RECORD_FIELDS:,} values"
-        )
-    if isinstance(container, Mapping):
-        for key, value in container.items():
-            _add_value(record, f"{name}.{key}", value, depth + 1)
-    elif _is_finite_vector(container) and record.keys().isdisjoint(
-        names := _format_element_names(name, len(container))
-    ):
-        record.update(zip(names, container, strict=True))
-    elif isinstance(container, list | tuple) and _is_positional(container):
-        for index, value in enumerate(container):
-            _add_value(record, f"{name}[{index}]", value, depth + 1)
-    else:
-        elements = (normalize_scalar(name, element) for element in container)
-        categories = {format_category(element) for element in elements if element is not None}
-        record[name] = CategorySet(sorted(categories))
+def _collect_categories(values: list[Value]) -> CategorySet:
+    categories: set[str] = set()
+    for value in values:
+        if value is not None:
+            categories.update(value if isinstance(value, tuple) else [format_category(value)])
+    return CategorySet(sorted(categories))
 
 
-def _is_finite_vector(container: Any) -> bool:
+def _is_finite_vector(container: object) -> bool:
     """Return whether it is a list of floats that need no conversion, such as an embedding."""
     return (
         type(container) is list
@@ -149,21 +212,24 @@ def _is_finite_vector(container: Any) -> bool:
 
 
 @functools.lru_cache(VECTOR_CACHE_SIZE)
-def _format_element_names(name: str, length: int) -> list[str]:
+def format_element_names(name: str, length: int) -> list[str]:
     return [f"{name}[{index}]" for index in range(length)]
 
 
-def _is_positional(elements: list[Any] | tuple[Any, ...]) -> bool:
-    """Return whether a list is a vector or has nested containers, as opposed to categories."""
-    has_float = has_string = False
-    for element in elements:
-        if isinstance(element, str):
-            has_string = True
-        elif isinstance(element, float | np.floating):
-            has_float = True
-        elif isinstance(element, list | tuple | np.ndarray | Mapping):
-            return True
-    return has_float and not has_string
+def is_text(value: str) -> bool:
+    """Return whether a string is long enough to be text, and does not look like a generated id."""
+    if len(value) <= MAX_GENERATED_ID_LENGTH and GENERATED_ID_PATTERN.fullmatch(value):
+        return False
+    return len(value.encode("utf-8", "surrogatepass")) >= MIN_TEXT_BYTES
+
+
+def is_plain_category(value: str) -> bool:
+    """Return True only for a string that is one category as it is: no words, text or Boolean."""
+    if not (value.isascii() and value.isprintable()) or " " in value:
+        return False
+    if len(value) < MIN_TEXT_BYTES:
+        return bool(value) and value.lower() not in BOOLEAN_STRINGS
+    return not is_text(value)
 
 
 def format_category(value: float | str) -> str:
@@ -171,7 +237,7 @@ def format_category(value: float | str) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def normalize_scalar(name: str, value: Any) -> float | int | str | None:
+def normalize_scalar(name: str, value: object) -> float | int | str | None:
     """Return a finite number, a non-empty string, or None for a missing value."""
     if type(value) is str:
         return _normalize_string(name, value)
@@ -204,12 +270,12 @@ def _normalize_string(name: str, text: str) -> int | str | None:
     return text or None
 
 
-def _is_pandas_missing(value: Any) -> bool:
+def _is_pandas_missing(value: object) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and (value is pandas.NA or value is pandas.NaT)
 
 
-def _convert_to_number(name: str, value: Any) -> float | int:
+def _convert_to_number(name: str, value: object) -> float | int:
     """Convert a number, a time (to POSIX seconds; naive means UTC) or a duration (to seconds)."""
     if isinstance(value, float):
         return float(value)

@@ -9,7 +9,6 @@ from cb_agents.backend import (
     FLOAT_MATRIX,
     FLOAT_VECTOR,
     INT,
-    STRIDED_VECTOR,
     State,
     compile_function,
     compile_method,
@@ -73,11 +72,10 @@ def test_slices_match_numpy_for_every_pair_of_bounds():
 
 
 @pytest.mark.parametrize("index", [0, 1, -1])
-@pytest.mark.parametrize("selection", [np.s_[1], np.s_[:, 2], np.s_[1, ::-2]])
-def test_strided_vectors_are_read_and_written_in_place(selection, index):
+def test_vectors_are_read_and_written_in_place(index):
     actual, expected = MATRIX.copy(), MATRIX.copy()
-    compile_function(negate_element, STRIDED_VECTOR, INT)(actual[selection], index)
-    negate_element(expected[selection], index)
+    compile_function(negate_element, FLOAT_VECTOR, INT)(actual[1], index)
+    negate_element(expected[1], index)
     np.testing.assert_array_equal(actual, expected)
 
 

@@ -5,15 +5,12 @@ import json
 import os
 import textwrap
 import threading
-import weakref
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import AGENT_NAMES, run_python
 
-from cb_agents.backend.cpython import EntryPoint
 from cb_agents.backend.memoization import cache_with_lock
 
 USER_KERNEL = """
@@ -114,8 +111,3 @@ def test_threads_can_compile_the_same_agent_at_once():
         print(len(comparison.to_frame()))
     """
     assert int(run_python("-c", textwrap.dedent(code)).stdout) == 8
-
-
-def test_entry_point_outlives_its_last_reference():
-    reference = weakref.ref(EntryPoint("function", SimpleNamespace(address=1)))
-    assert reference() is not None

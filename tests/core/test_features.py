@@ -175,7 +175,7 @@ def test_column_appended_by_a_later_fit_is_centered():
         ("a B, c d", {"x=a B, c d": 1} | {f"x has {word}": 0.5 for word in "abcd"}),
         (["b", "a", "b", 7, None], {"x=a": 1, "x=b": 1, "x=7": 1}),
         (np.array([0.5, 2]), {"x[0]": 0.5, "x[1]": 2}),
-        ({"y": {"z": 2}, 3: [{"k": "v"}]}, {"x.y.z": 2, "x.3[0].k=v": 1}),
+        ({"y": {"z": 2}, 3: [{"k": "v"}]}, {"x.y.z": 2, "x.3.k=v": 1}),
     ],
 )
 def test_value_types(value, expected):
@@ -214,8 +214,10 @@ def test_unfitted_names_contribute_nothing_and_disjoint_names_are_refused():
     for batch in [{"age": 1}, {"Age": 3}], pd.DataFrame({"Age": [3]}), ["a sentence"]:
         with pytest.raises(ValueError, match="same names"):
             encoder.encode_batch(batch)
-    with pytest.raises(TypeError, match="context"):
-        encoder.encode_row(None)
+    assert_rows_equal(encoder.encode_row(None), encoder.encode_row({}))
+    encoder.checks_names = False
+    encoder.fit_row({"Age": 3})
+    assert encoder.input_names == ["age", "city", "Age"]
 
 
 def create_cyclic_dict():

@@ -1,4 +1,4 @@
-"""CandidateEncoder: every form of `actions=`."""
+"""Parsing and encoding of every form of `actions=`."""
 
 import pickle
 
@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from cb_core.features import CandidateEncoder, slice_rows
+from cb_core.features import FeatureEncoder, RowBuffer, parse_candidates, slice_rows
+from cb_core.features.candidates import wrap_candidate
 
 ARTICLES = {
     "a17": {"topic": "sport", "age_hours": 3, "tags": ["ski", "snow"]},
@@ -38,41 +39,33 @@ def convert_to_lists(rows):
 
 
 def encode_each(actions):
-    encoder = CandidateEncoder()
-    encoder.fit(actions)
-    candidates = encoder.encode(actions)
-    return [
-        convert_to_lists(slice_rows(candidates.rows, index, index + 1))
-        for index in range(candidates.size)
-    ]
+    encoder = FeatureEncoder()
+    encoder.fit_candidates(actions)
+    rows = encoder.encode_candidates(actions)
+    return [convert_to_lists(slice_rows(rows, i, i + 1)) for i in range(len(rows.dense))]
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_chosen_candidate_has_the_encoding_of_its_row_after_the_vocabulary_grows(form):
     actions, expected_ids = FORMS[form]
-    encoder = CandidateEncoder()
-    unfitted = encoder.encode(actions)
-    assert unfitted.ids == expected_ids
+    encoder, candidates, buffer = FeatureEncoder(), parse_candidates(actions), RowBuffer()
+    assert candidates.ids == expected_ids
     for index in range(3):
-        row = encoder.fit_candidate(pickle.loads(pickle.dumps(unfitted.get_candidate(index))))
-        expected = slice_rows(encoder.copy().encode(actions).rows, index, index + 1)
-        assert convert_to_lists(row) == convert_to_lists(expected)
+        chosen = wrap_candidate(pickle.loads(pickle.dumps(candidates.get_candidate(index))))
+        encoder.fit_candidates(chosen)
+        encoder.write_candidates(chosen, buffer)
+        expected = slice_rows(encoder.copy().encode_candidates(actions), index, index + 1)
+        assert convert_to_lists(slice_rows(buffer.rows, 0, 1)) == convert_to_lists(expected)
     assert len({str(row) for row in encode_each(actions)}) == 3
 
 
-def test_reused_row_of_a_chosen_candidate_equals_a_new_encoding():
-    encoder, reference, rng = CandidateEncoder(), CandidateEncoder(), np.random.default_rng(0)
-    pending = []
-    for step in range(600):
-        actions = {f"a{i}": {"age": rng.random(), "topic": f"t{i}"} for i in range(3)}
-        if step == 400:
-            actions["a1"] = {"words": 7}
-        pending.append(encoder.choose_candidate(encoder.encode(actions), step % 3))
-        while pending and step % 5:
-            candidate = pending.pop(0)
-            row = slice_rows(encoder.fit_candidate(candidate), 0, 1)
-            assert convert_to_lists(row) == convert_to_lists(reference.fit_candidate(candidate))
-    assert encoder.get_state() == reference.get_state()
+def test_several_rounds_are_encoded_one_after_another():
+    encoder, rounds = FeatureEncoder(), [ARTICLES, IDS, list(ARTICLES.values())]
+    encoder.fit_candidates(*rounds)
+    rows = encoder.encode_candidates(*rounds)
+    for index, actions in enumerate(rounds):
+        expected = convert_to_lists(encoder.encode_candidates(actions))
+        assert convert_to_lists(slice_rows(rows, 3 * index, 3 * index + 3)) == expected
 
 
 def test_order_and_container_carry_no_information():
@@ -84,8 +77,8 @@ def test_order_and_container_carry_no_information():
 
 def test_chosen_candidate_is_a_copy():
     tags, vectors = ["ski"], VECTORS.copy()
-    named = CandidateEncoder().encode([{"tags": tags}]).get_candidate(0)
-    positional = CandidateEncoder().encode(vectors).get_candidate(0)
+    named = parse_candidates([{"tags": tags}]).get_candidate(0)
+    positional = parse_candidates(vectors).get_candidate(0)
     tags.append("snow")
     vectors[:] = 9
     assert named.features == {"tags": ["ski"]}
@@ -112,4 +105,4 @@ def test_chosen_candidate_is_a_copy():
 )
 def test_invalid_actions_are_refused(actions, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        CandidateEncoder().encode(actions)
+        parse_candidates(actions)

@@ -8,6 +8,7 @@ from helpers import AGENT_NAMES, draw_rounds, make_small_env, play_rounds
 from sklearn.tree import DecisionTreeRegressor
 
 import cb_agents
+from cb_agents.interface.matching import find_labels
 
 ENV = make_small_env("features")
 CONTEXTS, REWARDS, _ = draw_rounds(ENV, 100)
@@ -109,7 +110,9 @@ def test_warm_start_matches_actions_by_label():
     agent.warm_start(create_log(["sms", "push"]))
     assert agent.mean_rewards({"x": 1.0}) == pytest.approx([0, 1, 0], abs=0.02)
     assert agent.act({"x": 1.0}).id == "push"
-    agent.observe({"x": 1.0}, "Push", 1.0)
+    agent.observe({"x": 1.0}, "push", 1.0)
+    with pytest.raises(ValueError, match="'Push' is not among"):
+        agent.observe({"x": 1.0}, "Push", 1.0)
     with pytest.raises(ValueError, match="'fax'"):
         agent.warm_start(create_log(["fax", "push"]))
     assert agent.labels == ["email", "push", "sms"]
@@ -123,4 +126,5 @@ def test_logged_integers_are_indices_only_if_they_fit(n_actions, logged, labels)
     agent = cb_agents.LinUCB(n_actions)
     agent.warm_start(create_log(logged))
     assert agent.labels == labels
-    assert agent.match_actions(logged).tolist() == (logged if labels is None else [0, 1, 2])
+    indices = find_labels(logged, agent.labels, agent.n_actions)
+    assert indices.tolist() == (logged if labels is None else [0, 1, 2])

@@ -258,7 +258,7 @@ def test_invalid_reward_is_refused_at_the_call(open_service, reward):
 def test_failing_update_is_logged_and_skipped(open_service, clock, caplog, recording_agent_class):
     class FailingAgent(recording_agent_class):
         def update(self, request, feedback):
-            super().update(request._replace(context=1 // request.context), feedback)
+            super().update(cb_agents.Request(1 // request.context), feedback)
 
     service = open_service(FailingAgent())
     event_ids = [service.decide(context).event_id for context in (0, 1)]

@@ -13,11 +13,11 @@ from cb_agents.backend.arithmetic import copy_vector
 from cb_agents.backend.masks import fill_masked
 from cb_agents.policies.advice_encoder import AdviceEncoder
 from cb_agents.policies.base import PolicyClass
+from cb_agents.policies.encoders import ContextEncoder
+from cb_agents.policies.named_encoders import RawEncoder
 from cb_agents.policies.oracles import Tally
 from cb_agents.policies.policy import bind_encoder
 from cb_core.arrays import FloatArray
-from cb_core.features.encoders import ContextEncoder
-from cb_core.features.named_encoders import RawEncoder
 from cb_core.rounds import Round, RoundLayout
 from cb_core.validation import MAX_MAGNITUDE, validate_index
 
@@ -92,7 +92,7 @@ class ERMAgent(PolicyClassAgent):
     def select_kernel_policies(self) -> PolicyClass:
         return self.policies
 
-    def create_kernel_encoder(self, context_encoder: ContextEncoder) -> ContextEncoder:
+    def _create_kernel_encoder(self, context_encoder: ContextEncoder) -> ContextEncoder:
         if isinstance(context_encoder, RawEncoder):
             raise TypeError(
                 f"{type(self).__name__} stores contexts as numbers, so it cannot give dicts or "
@@ -104,7 +104,7 @@ class ERMAgent(PolicyClassAgent):
         return SampleBuffer(layout, self.compute_next_fit_count(0))
 
     def refit(self) -> None:
-        runtime: Any = self.runtime
+        runtime = self.runtime
         samples = runtime.learner.pending_samples
         contexts, rewards = (
             samples.contexts[: samples.pending_count],
@@ -120,10 +120,10 @@ class ERMAgent(PolicyClassAgent):
             samples.next_fit_count = self.compute_next_fit_count(int(samples.total_count))
 
     def _fit_policy(self, oracle: Tally) -> None:
-        runtime: Any = self.runtime
         self.policy = self.find_policy(oracle)
-        bind_encoder(self.policy, runtime.context_encoder)
-        runtime.encoder.clear_cache()
+        bind_encoder(self.policy, self.runtime.context_encoder)
+        assert isinstance(self.runtime.encoder, AdviceEncoder)
+        self.runtime.encoder.clear_cache()
 
     def get_learned_state(self) -> dict[str, Any] | None:
         state = super().get_learned_state()

@@ -11,12 +11,12 @@ from cb_agents.algorithms.oracle.erm_agent import ERMAgent
 from cb_agents.algorithms.policy_class_agent import Bound, BoundContext
 from cb_agents.interface.feedback import RewardRange
 from cb_agents.policies.base import PolicyClass
+from cb_agents.policies.encoders import Contexts
 from cb_agents.policies.mixture import MixturePolicy
 from cb_agents.policies.oracles import HistoryTally, Tally
 from cb_agents.policies.policy import Advice, compute_advice, convert_to_distributions
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
-from cb_core.features.encoders import Contexts
 from cb_core.rounds import RoundLayout
 from cb_core.validation import validate_failure_probability, validate_positive_number
 

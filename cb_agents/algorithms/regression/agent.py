@@ -11,10 +11,11 @@ from cb_agents.exploration.base import adapt_rule
 from cb_agents.interface.feedback import RewardRange
 from cb_agents.models.base import PythonModelState, adapt_model
 from cb_agents.runtime.feature_agent import FeatureAgent
+from cb_agents.runtime.learner_interface import RowEncoder
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
-from cb_core.features import FeatureEncoder
-from cb_core.features.encoders import ContextEncoder, IndexEncoder
+from cb_core.features import CandidateSet, FeatureEncoder
+from cb_core.inputs import Candidates, Context
 from cb_core.rounds import RoundLayout
 
 
@@ -55,39 +56,48 @@ class RegressionAgent(FeatureAgent):
         self.supports_candidates = self._model.supports_candidates
         super().__init__(n_actions, n_contexts, seed, reward_range)
 
-    def mean_rewards(self, context: Any, actions: Any = None) -> FloatArray:
-        """Return the predicted mean reward of each action. The agent does not change."""
+    def mean_rewards(
+        self, context: Context, actions: Candidates | CandidateSet | None = None
+    ) -> FloatArray:
+        """Return the predicted mean reward of each action. The agent does not change.
+
+        Args:
+            context, actions: as in `act`.
+        """
         return self.predict_rewards(context, actions)[0]
 
-    def predict_rewards(self, context: Any, actions: Any = None) -> tuple[FloatArray, FloatArray]:
+    def predict_rewards(
+        self, context: Context, actions: Candidates | CandidateSet | None = None
+    ) -> tuple[FloatArray, FloatArray]:
         """Return each action's mean reward, and the standard deviation of that prediction.
 
         The deviations are empty unless the exploration rule reads them.
+
+        Args:
+            context, actions: as in `act`.
         """
-        with self.lock:
-            request = self.resolver.parse_request(context, actions, None)
-            runtime = self.get_runtime(request)
-            candidates = runtime.load_round(request)
-            means = np.empty(self.n_actions if candidates is None else candidates.size)
+        request = self.resolver.parse_request(context, actions)
+        with self.lock, self.runtime.load_request(request) as loop:
+            learner, means = self.runtime.learner, np.empty(loop.action_count)
             deviations = np.empty(len(means) if self._rule.needs_deviations else 0)
-            runtime.learner.model.predict(runtime.loop.round, means, deviations)
+            learner.model.predict(loop.round, means, deviations)
             if self._model.reads_raw_rewards:
                 return means, deviations
-            scaler = runtime.learner.reward_scaler
+            scaler = learner.reward_scaler
             return scaler.origin + scaler.span * means, scaler.span * deviations
 
     @property
     def model_state(self) -> Any:
         """The model's learned state, or the trained copy of your own model. None at first."""
-        state = self.runtime and get_link_target(self.runtime.learner.model)
+        state = self.runtime.learner and get_link_target(self.runtime.learner.model)
         return state.model if isinstance(state, PythonModelState) else state
 
-    def create_context_encoder(self, context: Any) -> ContextEncoder:
-        if self.n_contexts is not None and self._is_tabular():
-            return IndexEncoder(self.n_contexts)
-        return super().create_context_encoder(context)
+    def _create_kernel_encoder(self, context_encoder: RowEncoder) -> RowEncoder:
+        if self._is_tabular():
+            return context_encoder
+        return super()._create_kernel_encoder(context_encoder)
 
-    def create_feature_encoder(self, context: Any) -> FeatureEncoder:
+    def _create_feature_encoder(self, context: Context) -> FeatureEncoder:
         return self._model.create_feature_encoder(context, self.n_actions is None)
 
     def create_learner(self, layout: RoundLayout) -> RegressionLearner:
@@ -109,10 +119,9 @@ class RegressionAgent(FeatureAgent):
     def get_learner_class(self, layout: RoundLayout) -> type[RegressionLearner]:
         return RegressionLearner
 
-    def get_reward_scale(self) -> RewardRange:
+    def _get_reward_scale(self) -> RewardRange:
         """The learner scales its rewards itself."""
         return 0.0, 1.0
 
     def refit(self) -> None:
-        assert self.runtime is not None
         self.runtime.learner.finish_update(self.runtime.loop.round)
