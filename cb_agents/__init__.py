@@ -4,6 +4,7 @@ import importlib.metadata
 
 from cb_agents import exploration, models
 from cb_agents.algorithms.auto import Auto
+from cb_agents.algorithms.continuous import ContinuousAgent
 from cb_agents.algorithms.corral import Corral
 from cb_agents.algorithms.exponential_weights.exp3 import Exp3
 from cb_agents.algorithms.exponential_weights.exp4 import Exp4
@@ -26,12 +27,15 @@ from cb_agents.algorithms.regression.presets import (
     LinUCB,
     SquareCB,
 )
+from cb_agents.algorithms.slates import SlateAgent
 from cb_agents.algorithms.uniform import Uniform
 from cb_agents.evaluation import Comparison, RegretRecorder, Result, compare, evaluate, read_store
 from cb_agents.interface.action import Action
 from cb_agents.interface.agent import Agent
+from cb_agents.interface.continuous_action import ContinuousAction
 from cb_agents.interface.feedback import Feedback
 from cb_agents.interface.requests import Request
+from cb_agents.interface.slate import Slate
 from cb_agents.logs import Log, read_log, read_vw_log
 from cb_agents.offline import Estimate, estimate, learn_policy
 from cb_agents.policies.base import PolicyClass
@@ -60,6 +64,8 @@ __all__ = [
     "Candidate",
     "Comparison",
     "ConstantPolicies",
+    "ContinuousAction",
+    "ContinuousAgent",
     "Corral",
     "Cover",
     "DamagedFileError",
@@ -92,6 +98,8 @@ __all__ = [
     "Result",
     "Round",
     "RoundLayout",
+    "Slate",
+    "SlateAgent",
     "SquareCB",
     "StumpPolicies",
     "TabularPolicies",

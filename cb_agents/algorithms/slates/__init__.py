@@ -1,0 +1,5 @@
+"""Several actions a round."""
+
+from cb_agents.algorithms.slates.agent import SlateAgent
+
+__all__ = ["SlateAgent"]

@@ -1,0 +1,347 @@
+"""An agent that fills several positions a round."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cb_agents.algorithms.auto import Auto
+from cb_agents.algorithms.delegating_agent import DelegatingAgent
+from cb_agents.algorithms.regression.agent import RegressionAgent
+from cb_agents.algorithms.slates.distribution import SlateDistribution
+from cb_agents.algorithms.slates.position_model import PositionModel
+from cb_agents.interface.action import Action
+from cb_agents.interface.agent import Agent
+from cb_agents.interface.feedback import RewardRange, validate_reward_range, validate_rewards
+from cb_agents.interface.matching import Labels
+from cb_agents.interface.requests import Request
+from cb_agents.interface.slate import Slate
+from cb_agents.serialization import register_class
+from cb_core.arrays import FloatArray, IntArray
+from cb_core.features import CandidateSet
+from cb_core.inputs import ActionId, Array, Candidates, Context
+from cb_core.parameters import get_parameters
+from cb_core.validation import (
+    format_value,
+    validate_finite_array,
+    validate_indices,
+    validate_number,
+    validate_positive_integer,
+)
+
+SlateReward = float | Sequence[float | None] | Array
+MAX_SLATE_SIZE = 1000
+DEFAULT_REWARD_RANGE = 0, 1
+
+
+@register_class("slate")
+class SlateAgent(DelegatingAgent):
+    """Chooses several distinct actions a round, and learns the effect of each position.
+
+    It scores the actions once, and puts the best in the best position. A share of the slates, which
+    falls as rewards arrive, is shuffled, to tell position effects from the actions' own quality.
+
+    Args:
+        slate_size: the number of positions. With fewer available actions, a slate is shorter.
+        n_actions: leave it out if each call passes its candidates as `actions=`.
+        agent: scores the actions, and is trained in place; by default `Auto`.
+        epsilon: the probability of a uniformly random slate, which lets a log evaluate any ranking.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest reward of one position, or None for any. The default
+            is that of `agent`, if there is one.
+
+    >>> agent = SlateAgent(slate_size=2, seed=0)
+    >>> slate = agent.act({"device": "phone"}, actions=["a17", "a52", "a90"])
+    >>> len(slate), [round(action.probability, 3) for action in slate]
+    (2, [0.333, 0.5])
+    >>> agent.observe({"device": "phone"}, slate, [0, 1])
+    """
+
+    def __init__(
+        self,
+        slate_size: int,
+        n_actions: int | None = None,
+        *,
+        agent: Agent | None = None,
+        epsilon: float = 0.0,
+        seed: int | None = None,
+        reward_range: RewardRange | None = DEFAULT_REWARD_RANGE,
+    ) -> None:
+        self.slate_size = validate_positive_integer("slate_size", slate_size)
+        if self.slate_size > MAX_SLATE_SIZE:
+            raise ValueError(f"slate_size must be at most {MAX_SLATE_SIZE:,}, not {slate_size:,}")
+        if agent is None:
+            agent = Auto(n_actions, seed=seed, reward_range=reward_range)
+        super().__init__(_adapt_agent(agent, n_actions, reward_range), epsilon, seed)
+        self.n_actions: int | None = self.agent.n_actions
+        self._positions = PositionModel(self.slate_size, self.reward_bounds)
+
+    def act(
+        self,
+        context: Context,
+        actions: Candidates | CandidateSet | None = None,
+        mask: ArrayLike | None = None,
+        *,
+        epsilon: float | None = None,
+    ) -> Slate:
+        """Sample a slate.
+
+        Args:
+            context, actions, mask: as in `Agent.act`.
+            epsilon: replaces the agent's `epsilon` in this call.
+
+        Returns:
+            Distinct actions, first position first, with their ids and propensities.
+        """
+        resolver, epsilon = self.resolver, self._resolve_epsilon(epsilon)
+        request = resolver.parse_request(context, actions, mask)
+        with self.lock:
+            distribution, indices, qualities = self._create_distribution(request, epsilon)
+            ranks = distribution.sample_ranks(self.rng)
+        chosen, marginals, sampling_state = [], [], []
+        for rank, (conditional, marginal, inclusion, symmetric) in zip(
+            ranks, distribution.compute_propensities(ranks), strict=True
+        ):
+            action = Action(indices.item(rank), conditional)
+            resolver.describe_action(action, request.candidates, request.mask)
+            chosen.append(action)
+            marginals.append(marginal)
+            sampling_state.append([qualities.item(action), symmetric / marginal, inclusion])
+        return Slate(chosen, marginals, sampling_state)
+
+    def observe(
+        self,
+        context: Context,
+        slate: Slate | Sequence[ActionId] | Array,
+        reward: SlateReward,
+        actions: Candidates | CandidateSet | None = None,
+        mask: ArrayLike | None = None,
+    ) -> None:
+        """Learn from the rewards of a slate. They may come late, in any order, or never.
+
+        Args:
+            context: that of the round.
+            slate: the `Slate` from `act`, which carries the last two arguments; or the index,
+                label or id at each position.
+            reward: one for each position, with None where it was not seen; or the slate's total.
+            actions: the candidates of the round.
+            mask: that of the round.
+        """
+        request = Request(*self.resolver.parse_inputs(context, actions, mask))
+        chosen = self._resolve_slate(slate, request)
+        rewards = self.validate_reward(reward, size=len(chosen))
+        with self.lock:
+            self._update(request, chosen, rewards, self._get_sampling_state(slate, chosen, request))
+
+    def probabilities(
+        self,
+        context: Context,
+        actions: Candidates | CandidateSet | None = None,
+        mask: ArrayLike | None = None,
+    ) -> FloatArray:
+        """Return positions × actions marginal probabilities. The agent does not change.
+
+        Args:
+            context, actions, mask: as in `act`.
+        """
+        request = self.resolver.parse_request(context, actions, mask)
+        with self.lock:
+            distribution, indices, qualities = self._create_distribution(request, self.epsilon)
+        marginals = distribution.compute_marginals()
+        probabilities = np.zeros((len(marginals), len(qualities)))
+        probabilities[:, indices] = marginals
+        return probabilities
+
+    def slate_probabilities(
+        self,
+        context: Context,
+        indices: Sequence[int] | IntArray,
+        actions: Candidates | CandidateSet | None = None,
+        mask: ArrayLike | None = None,
+    ) -> FloatArray:
+        """Return the probability of each action of a slate, given those at the earlier positions.
+
+        Args:
+            context, actions, mask: as in `act`.
+            indices: the index of the action at each position.
+        """
+        request = self.resolver.parse_request(context, actions, mask)
+        with self.lock:
+            distribution, order, qualities = self._create_distribution(request, self.epsilon)
+        slate = validate_indices("indices", indices, len(qualities)).tolist()
+        _check_distinct(slate, slate)
+        rank_by_index = np.full(len(qualities), -1)
+        rank_by_index[order] = np.arange(len(order))
+        ranks = [*rank_by_index[slate[: self.slate_size]].tolist(), -1]
+        possible = distribution.compute_propensities(ranks[: ranks.index(-1)])
+        return np.pad([each.conditional for each in possible], (0, len(slate) - len(possible)))
+
+    def validate_reward(
+        self, reward: SlateReward, name: str = "reward", size: int | None = None
+    ) -> float | list[float | None]:
+        """Return `reward` as a total or a list, or raise the error that `observe` would.
+
+        Args:
+            reward: as in `observe`.
+            name: what an error calls it.
+            size: the number of positions; by default `slate_size`.
+        """
+        size = self.slate_size if size is None else size
+        if not _is_sequence(reward):
+            total, (low, high) = validate_number(name, reward), self.reward_bounds
+            bounds = min(low, size * low), max(high, size * high)
+            name = f"{name}, the total of {size} positions,"
+            return validate_rewards(name, [total], bounds).item()
+        rewards = list(reward)  # type: ignore[arg-type]
+        if len(rewards) != size:
+            raise ValueError(
+                f"{name} has {len(rewards)} entries, but the slate has {size} positions; pass one "
+                "for each, with None where it was not seen, or one number for their total"
+            )
+        validate = self.resolver.validate_reward
+        return [
+            None if value is None else validate(value, f"{name}[{position}]")
+            for position, value in enumerate(rewards)
+        ]
+
+    @property
+    def position_effects(self) -> FloatArray:
+        """The estimated factor by which each position scales a reward; 1 for the best."""
+        return np.array(self._positions.effects)
+
+    @property
+    def labels(self) -> Labels | None:
+        """The name of each action, once `set_labels` has given them."""
+        return self.agent.labels
+
+    def set_labels(self, labels: Sequence[object]) -> None:
+        """Name the fixed actions. Each `Action.id` is then one of `labels`."""
+        self.agent.set_labels(labels)
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"positions": self._positions.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._positions.set_state(state["positions"])
+
+    def _score_actions(self, request: Request) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Return each action's predicted quality, its score and its single-action probability."""
+        agent = self.agent
+        probabilities = agent.probabilities(request.context, request.candidates, request.mask)
+        if not isinstance(agent, RegressionAgent):
+            qualities = np.full(len(probabilities), self._positions.mean_quality)
+            return qualities, probabilities, probabilities
+        means, deviations = agent.predict_rewards(request.context, request.candidates)
+        return means, means + deviations if len(deviations) else means, probabilities
+
+    def _create_distribution(
+        self, request: Request, epsilon: float
+    ) -> tuple[SlateDistribution, IntArray, FloatArray]:
+        """Also return the index of the action of each rank, and the quality of each action."""
+        qualities, scores, probabilities = self._score_actions(request)
+        if request.mask is not None:
+            available = request.mask.nonzero()[0]
+            scores, probabilities = scores[available], probabilities[available]
+        position_ranks = self._positions.rank_positions(min(self.slate_size, len(scores)))
+        distribution = SlateDistribution(
+            scores, probabilities, position_ranks, self._positions.shuffle_probability, epsilon
+        )
+        order = distribution.order
+        return distribution, order if request.mask is None else available[order], qualities
+
+    def _resolve_slate(self, slate: Sequence[ActionId] | Array, request: Request) -> list[Action]:
+        if not _is_sequence(slate):
+            raise TypeError(
+                "slate must be the Slate that act() returned, or a list with the action at each "
+                f"position, not {format_value(slate)}"
+            )
+        if not 0 < len(slate) <= self.slate_size:
+            raise ValueError(
+                f"slate has {len(slate)} actions; expected 1 to slate_size={self.slate_size}"
+            )
+        resolve = self.resolver.resolve_action
+        chosen = [resolve(action, None, request.candidates, request.mask) for action in slate]
+        _check_distinct(chosen, slate)
+        return chosen
+
+    def _get_sampling_state(
+        self, slate: object, chosen: list[Action], request: Request
+    ) -> list[list[float]]:
+        """Return each action's quality, weight in the position model, and probability."""
+        if (state := getattr(slate, "sampling_state", None)) is not None:
+            return validate_finite_array("slate.sampling_state", state, 2).tolist()
+        qualities = [self._positions.mean_quality] * len(chosen)
+        if request.candidates is not None or chosen[0].candidate is None:
+            qualities = self._score_actions(request)[0][chosen].tolist()
+        if self.agent.requires_probability and not all(hasattr(a, "probability") for a in chosen):
+            raise ValueError(
+                f"{type(self.agent).__name__} needs each action's probability: "
+                "pass the Slate that act() returned"
+            )
+        return [
+            [quality, 1.0, getattr(action, "probability", 1.0)]
+            for quality, action in zip(qualities, chosen, strict=True)
+        ]
+
+    def _update(
+        self,
+        request: Request,
+        chosen: list[Action],
+        rewards: float | Sequence[float | None],
+        sampling_state: list[list[float]],
+    ) -> None:
+        """Only an invalid context can raise, which it does before the first change."""
+        positions = self._positions
+        if not isinstance(rewards, Sequence):
+            rewards = positions.split_total(rewards, [quality for quality, _, _ in sampling_state])
+        rows = list(zip(chosen, rewards, sampling_state, strict=True))
+        for position, (action, reward, (quality, balance, probability)) in enumerate(rows):
+            if reward is not None:
+                target, weight = positions.remove_effect(position, reward, quality)
+                played = Action(action, probability, candidate=action.candidate)
+                if action.candidate is None:
+                    played.mask = action.mask
+                self.agent.observe(request.context, played, target, weight=weight)
+                positions.add_reward(position, reward, quality, balance)
+        positions.update_effects()
+
+
+def _is_sequence(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return True
+    is_ordered = isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
+    return is_ordered and not isinstance(value, str | bytes | Mapping)
+
+
+def _check_distinct(indices: Sequence[int], slate: Sequence[object] | Array) -> None:
+    if len(set(indices)) < len(indices):
+        position = next(p for p, index in enumerate(indices) if index in indices[:p])
+        action = list(slate)[position]
+        raise ValueError(
+            f"slate repeats the action {format_value(getattr(action, 'id', action))} at position "
+            f"{position}; each action may appear once"
+        )
+
+
+def _adapt_agent(agent: Agent, n_actions: int | None, reward_range: RewardRange | None) -> Agent:
+    """Return `agent`, or an untrained copy with these arguments if they differ from its own."""
+    if not isinstance(agent, Agent):
+        raise TypeError(
+            f"agent must be a single-action Agent, such as LinUCB(), not {format_value(agent)}"
+        )
+    changes: dict[str, object] = {}
+    if n_actions not in (None, agent.n_actions):
+        changes["n_actions"] = n_actions
+    reward_range = None if reward_range is None else validate_reward_range(reward_range)
+    if reward_range not in (DEFAULT_REWARD_RANGE, agent.reward_range):
+        changes["reward_range"] = reward_range
+    for name, value in changes.items():
+        is_fixed = name == "n_actions" and agent.n_actions is not None
+        if is_fixed or name not in get_parameters(agent) or getattr(agent, "is_initialized", True):
+            raise ValueError(
+                f"{name} is {value}, but agent={agent!r} has {getattr(agent, name)}; "
+                f"leave out {name}, or construct the agent with the same"
+            )
+    return type(agent)(**get_parameters(agent) | changes) if changes else agent

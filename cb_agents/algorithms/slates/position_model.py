@@ -1,0 +1,111 @@
+"""The position-based model: a reward is the action's quality times its position's effect."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cb_agents.interface.feedback import RewardRange
+from cb_core.arrays import FloatArray
+
+PRIOR_CLICKS = 5.0  # at each position; they shrink the effects toward each other
+SHUFFLE_CLICKS = 8.0  # at each position, after which the share of shuffled slates falls as 1/√t
+MIN_EFFECT = 0.01  # bounds the weight of an unrewarded action from below
+
+
+class PositionModel:
+    """Estimates position effects, and removes them from rewards.
+
+    Rewards and qualities are measured from the *baseline*, the reward of a position that is not
+    examined: the number in `reward_bounds` that is nearest to 0.
+
+    Attributes:
+        effects: of each position, relative to the best.
+    """
+
+    def __init__(self, size: int, reward_bounds: RewardRange) -> None:
+        self._low, self._high = reward_bounds
+        self._baseline = min(max(0.0, self._low), self._high)
+        self._reward_sums, self._quality_sums = [0.0] * size, [0.0] * size  # weighted
+        self._count = self._sum = self._squared_sum = self._maximum = 0.0  # of all magnitudes
+        self.effects = [1.0] * size
+
+    def rank_positions(self, size: int) -> list[int]:
+        """Return the number of better positions for each of the first `size`. Ties go in order."""
+        order = sorted(range(size), key=self.effects.__getitem__, reverse=True)
+        return sorted(range(size), key=order.__getitem__)
+
+    @property
+    def shuffle_probability(self) -> float:
+        """The share of slates to shuffle. It depends on the number of clicks, or its equivalent."""
+        click_count = self._sum**2 / self._squared_sum if self._squared_sum else 0.0
+        return 1 / math.sqrt(1 + click_count / (SHUFFLE_CLICKS * len(self.effects)))
+
+    @property
+    def mean_quality(self) -> float:
+        """The quality to assume for an action without a prediction."""
+        mean_effect = sum(self.effects) / len(self.effects)
+        return self._baseline + self._sum / max(self._count, 1) / mean_effect
+
+    def split_total(self, total: float, qualities: Sequence[float]) -> list[float]:
+        """Attribute a slate's `total` reward to its positions, in proportion to their means."""
+        baseline, size = self._baseline, len(qualities)
+        floor = MIN_EFFECT * abs(total - size * baseline) or 1.0
+        means = [
+            effect * max(abs(quality - baseline), floor)
+            for effect, quality in zip(self.effects, qualities, strict=False)
+        ]
+        factor = (total - size * baseline) / sum(means)
+        return [min(max(baseline + factor * mean, self._low), self._high) for mean in means]
+
+    def remove_effect(self, position: int, reward: float, quality: float) -> tuple[float, float]:
+        """Return the reward as if `position` were the best, and the weight of that observation.
+
+        This is the expectation step of the click model: a click has weight 1, and no click has the
+        probability that the position was examined. Other rewards lie between the two.
+        """
+        effect, gain = self.effects[position], reward - self._baseline
+        if effect == 1 or abs(gain) >= self._maximum > 0:
+            return reward, 1.0
+        scale = max(self._maximum, abs(gain)) or 1.0
+        click_rate = min(abs(quality - self._baseline) / scale, 1 - MIN_EFFECT)
+        examination = effect * (1 - click_rate) / (1 - effect * click_rate)
+        weight = examination + (1 - examination) * abs(gain) / scale
+        return min(max(self._baseline + gain / weight, self._low), self._high), weight
+
+    def add_reward(self, position: int, reward: float, quality: float, weight: float) -> None:
+        """Record a reward. With `weight`, every position has the same distribution of actions."""
+        magnitude = abs(reward - self._baseline)
+        self._reward_sums[position] += weight * magnitude
+        self._quality_sums[position] += weight * abs(quality - self._baseline)
+        self._count, self._sum = self._count + 1, self._sum + magnitude
+        self._squared_sum += magnitude * magnitude
+        self._maximum = max(self._maximum, magnitude)
+
+    def update_effects(self) -> None:
+        """Set each effect to the ratio of the position's rewards to the qualities shown there."""
+        reward_total, quality_total = sum(self._reward_sums), sum(self._quality_sums)
+        if not (reward_total and quality_total and self._squared_sum):
+            return
+        reward_prior = PRIOR_CLICKS * self._squared_sum / self._sum
+        quality_prior = reward_prior * (quality_total / reward_total)
+        ratios = [
+            (rewards + reward_prior) / (qualities + quality_prior)
+            for rewards, qualities in zip(self._reward_sums, self._quality_sums, strict=True)
+        ]
+        best_ratio = max(ratios)
+        self.effects = [max(ratio / best_ratio, MIN_EFFECT) for ratio in ratios]
+
+    def get_state(self) -> dict[str, FloatArray]:
+        return {
+            "reward_sums": np.array(self._reward_sums),
+            "quality_sums": np.array(self._quality_sums),
+            "moments": np.array([self._count, self._sum, self._squared_sum, self._maximum]),
+        }
+
+    def set_state(self, state: dict[str, FloatArray]) -> None:
+        shape = (len(self.effects),)
+        self._reward_sums = state["reward_sums"].reshape(shape).tolist()
+        self._quality_sums = state["quality_sums"].reshape(shape).tolist()
+        self._count, self._sum, self._squared_sum, self._maximum = state["moments"].tolist()
+        self.update_effects()
