@@ -17,7 +17,7 @@ from cb_agents.cli import options
 from cb_agents.evaluation.formatting import format_table
 from cb_agents.logs import Log, read_log, read_vw_log
 from cb_agents.offline import Estimate, learn_policy
-from cb_agents.offline.estimators import LOGGING_POLICY, METHODS, Estimator
+from cb_agents.offline.estimators import LOGGING_POLICY, METHODS, PolicyEvaluator
 from cb_agents.offline.learned_policies import LearnedPolicy
 from cb_agents.policies.named import POLICY_CLASS_NAMES
 from cb_agents.serving import is_service_file, read_service_log
@@ -155,7 +155,9 @@ def _create_fixed_policies(log: Log) -> dict[str, Any]:
 def _evaluate_policies(
     policies: dict[str, Any], log: Log, args: Namespace
 ) -> dict[str, PolicyResult]:
-    estimator = Estimator(log, args.method, anytime=args.anytime, reward_range=args.reward_range)
+    estimator = PolicyEvaluator(
+        log, args.method, anytime=args.anytime, reward_range=args.reward_range
+    )
     return {
         name: PolicyResult(estimator.evaluate(policy), estimator.evaluate(policy, args.baseline))
         for name, policy in policies.items()
@@ -189,7 +191,7 @@ def _write_outputs(
     learned_policy: LearnedPolicy | None,
     args: Namespace,
 ) -> None:
-    from cb_agents.offline.plots import plot_lifts
+    from cb_agents.reports.lift_plot import plot_lifts
 
     args.out.mkdir(parents=True, exist_ok=True)
     paths = [args.out / "lift.png"]

@@ -5,38 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from cb_agents.logs.candidate_pool import LoggedCandidates, encode_pool
 from cb_agents.logs.raw_rows import format_positional_names
 from cb_core.arrays import IntArray, view_read_only
-from cb_core.features import (
-    FeatureEncoder,
-    count_rows,
-)
-from cb_core.features.rows import compute_offsets
+from cb_core.features import FeatureEncoder, count_rows
+from cb_core.inputs import Array, ContextBatch
 from cb_core.rounds import FeatureRows
 
-MAX_DENSE_ELEMENTS = 2**25  # limits the one-hot columns of a long log
+MAX_DENSE_ELEMENTS = 2**24  # limits the one-hot columns of a long log
 CATEGORY_COLUMN_LIMITS = 32, 512
 CATEGORY_COLUMNS_PER_HASHED_COLUMN = 4
-
-
-def expand_ranges(starts: IntArray, lengths: IntArray) -> IntArray:
-    """Return the concatenation of `arange(start, start + length)` over the pairs."""
-    offsets = compute_offsets(lengths)
-    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
-
-
-def take_feature_rows(rows: FeatureRows, row_indices: IntArray) -> FeatureRows:
-    if not len(rows.offsets):
-        return FeatureRows(rows.dense[row_indices])
-    starts = rows.offsets[row_indices]
-    lengths = rows.offsets[row_indices + 1] - starts
-    entries = expand_ranges(starts, lengths)
-    return FeatureRows(
-        rows.dense[row_indices],
-        compute_offsets(lengths),
-        rows.indices[entries],
-        rows.values[entries],
-    )
 
 
 def encode_categories(categories: IntArray) -> FeatureRows:
@@ -45,20 +23,25 @@ def encode_categories(categories: IntArray) -> FeatureRows:
     return FeatureRows(np.empty((count, 0)), np.arange(count + 1), categories, np.ones(count))
 
 
-def count_candidates(candidates: Any) -> IntArray:
-    return np.fromiter(map(count_rows, candidates), np.int64, len(candidates))
-
-
 class LogEncoding:
     """The encoders fitted on one log and their output, each computed when it is first used.
 
     The sparse form keeps every feature, for the reward model. The dense form has a bounded number
     of columns, for policy classes and scikit-learn. The encoders are None for integer contexts.
+
+    Args:
+        template: the encoding of another part of the same log, whose encoders are used.
     """
 
-    def __init__(self, raw_contexts: Any, candidates: Any) -> None:
-        self._raw_contexts, self._candidates = raw_contexts, candidates
-        self._is_array = isinstance(raw_contexts, np.ndarray)
+    def __init__(
+        self,
+        raw_contexts: ContextBatch,
+        candidates: LoggedCandidates | None,
+        template: "LogEncoding | None" = None,
+    ) -> None:
+        self._raw_contexts: Any = raw_contexts
+        self._candidates: Any = candidates
+        self._template, self._is_array = template, isinstance(raw_contexts, np.ndarray)
 
     def _fit_encoder(self, encoder: FeatureEncoder) -> FeatureEncoder | None:
         if self._is_array and self._raw_contexts.ndim == 1:
@@ -68,6 +51,8 @@ class LogEncoding:
 
     @cached_property
     def sparse_encoder(self) -> FeatureEncoder | None:
+        if self._template is not None:
+            return self._template.sparse_encoder
         return self._fit_encoder(FeatureEncoder())
 
     @cached_property
@@ -80,8 +65,10 @@ class LogEncoding:
 
     @cached_property
     def dense_encoder(self) -> FeatureEncoder | None:
-        affordable_count = MAX_DENSE_ELEMENTS // count_rows(self._raw_contexts)
-        count = int(np.clip(affordable_count, *CATEGORY_COLUMN_LIMITS))
+        if self._template is not None:
+            return self._template.dense_encoder
+        max_count = MAX_DENSE_ELEMENTS // count_rows(self._raw_contexts)
+        count = int(np.clip(max_count, *CATEGORY_COLUMN_LIMITS))
         hashed_count = count // CATEGORY_COLUMNS_PER_HASHED_COLUMN
         return self._fit_encoder(FeatureEncoder(count, hashed_count))
 
@@ -98,7 +85,7 @@ class LogEncoding:
         return np.argsort(sources, kind="stable")
 
     @cached_property
-    def dense_contexts(self) -> Any:
+    def dense_contexts(self) -> Array:
         if self._is_array or self.dense_encoder is None:
             return self._raw_contexts
         if self.sparse_encoder and self.sparse_encoder.feature_names == self.feature_names:
@@ -117,14 +104,21 @@ class LogEncoding:
 
     @cached_property
     def candidate_encoder(self) -> FeatureEncoder:
+        if self._template is not None:
+            return self._template.candidate_encoder
         encoder = FeatureEncoder()
-        encoder.fit_candidates(*self._candidates)
+        if isinstance(self._candidates, np.ndarray):
+            encoder.fit_candidates(self._candidates[0])
+        else:
+            pool = self._candidates.pool
+            encoder.fit_candidates(*pool.parse_codes(np.arange(len(pool.ids)))[0])
         return encoder
 
     @cached_property
     def candidate_rows(self) -> FeatureRows:
-        return self.candidate_encoder.encode_candidates(*self._candidates)
-
-    @cached_property
-    def candidate_offsets(self) -> IntArray:
-        return compute_offsets(count_candidates(self._candidates))
+        """A row for each code that `Log.get_candidate_codes` returns."""
+        if isinstance(self._candidates, np.ndarray):
+            row_count, count, width = self._candidates.shape
+            return FeatureRows(self._candidates.reshape(row_count * count, width))
+        pool = self._candidates.pool
+        return encode_pool(self.candidate_encoder, pool, np.arange(len(pool.ids)))

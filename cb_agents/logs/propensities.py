@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cb_agents.logs.design import DesignEncoder
-from cb_agents.logs.folds import FOLD_COUNT, FOLDS
+from cb_agents.logs.folds import FOLD_COUNT
 from cb_core.arrays import BoolArray, FloatArray, IntArray, iterate_chunks
 from cb_core.rounds import FeatureRows
 
@@ -19,7 +19,11 @@ MIN_ACTION_ROWS = 2 * FOLD_COUNT  # if no action has this many, the contexts are
 
 
 def estimate_propensities(
-    contexts: FeatureRows, actions: IntArray, action_count: int, masks: BoolArray | None
+    contexts: FeatureRows,
+    actions: IntArray,
+    action_count: int,
+    masks: BoolArray | None,
+    folds: IntArray,
 ) -> FloatArray:
     """Return the out-of-fold probability of each action of a shuffled log.
 
@@ -27,16 +31,16 @@ def estimate_propensities(
     """
     design = DesignEncoder.fit(contexts, MAX_CATEGORY_COLUMNS).encode(contexts)
     frequencies = np.bincount(actions, minlength=action_count) / len(actions)
-    row_indices = np.arange(len(actions))
+    fold_rows = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
 
-    def predict_fold(classifier: Any, fold: slice) -> FloatArray:
-        training = np.delete(row_indices, fold)[:MAX_TRAINING_ROWS]
+    def predict_fold(classifier: Any, fold: IntArray) -> FloatArray:
+        training = np.delete(np.arange(len(actions)), fold)[:MAX_TRAINING_ROWS]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="sklearn")  # validation judges the fit
             classifier.fit(design[training], actions[training])
         parts = []
-        for chunk in iterate_chunks(len(row_indices[fold]), action_count + design.shape[1]):
-            rows = row_indices[fold][chunk]
+        for chunk in iterate_chunks(len(fold), action_count + design.shape[1]):
+            rows = fold[chunk]
             # One pseudo-row keeps an action positive that the training rows lack.
             predicted = np.tile(frequencies / len(training), (len(rows), 1))
             predicted[:, classifier.classes_] += classifier.predict_proba(design[rows])
@@ -46,15 +50,15 @@ def estimate_propensities(
         return np.concatenate(parts)
 
     most_frequent_count = np.bincount(actions).max()
-    has_one_action = any(len(np.unique(np.delete(actions, fold))) < 2 for fold in FOLDS)
+    has_one_action = any(len(np.unique(np.delete(actions, fold))) < 2 for fold in fold_rows)
     if has_one_action or most_frequent_count < MIN_ACTION_ROWS:
         return frequencies[actions] / (1 if masks is None else masks @ frequencies)
     best = max(
         _create_classifiers(action_count),
-        key=lambda classifier: np.log(predict_fold(classifier, FOLDS[0])).sum(),
+        key=lambda classifier: np.log(predict_fold(classifier, fold_rows[0])).sum(),
     )
     propensities = np.empty(len(actions))
-    for fold in FOLDS:
+    for fold in fold_rows:
         propensities[fold] = predict_fold(best, fold)
     return propensities
 

@@ -8,10 +8,13 @@ import numpy as np
 from cb_core.arrays import IntArray, copy_read_only
 from cb_core.features import is_named, is_sparse
 from cb_core.features.records import is_pandas
+from cb_core.features.rows import compute_offsets
+from cb_core.inputs import Table
+from cb_core.rounds import FeatureRows
 from cb_envs.rounds import validate_contexts
 
 
-def is_data_frame(batch: Any) -> bool:
+def is_data_frame(batch: object) -> bool:
     return is_pandas(batch, "DataFrame")
 
 
@@ -24,6 +27,26 @@ def take_rows(batch: Any, row_indices: IntArray) -> Any:
     if is_data_frame(batch):
         return batch.iloc[row_indices].reset_index(drop=True)
     return batch[row_indices]
+
+
+def expand_ranges(starts: IntArray, lengths: IntArray) -> IntArray:
+    """Return the concatenation of `arange(start, start + length)` over the pairs."""
+    offsets = compute_offsets(lengths)
+    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
+
+
+def take_feature_rows(rows: FeatureRows, row_indices: IntArray) -> FeatureRows:
+    if not len(rows.offsets):
+        return FeatureRows(rows.dense[row_indices])
+    starts = rows.offsets[row_indices]
+    lengths = rows.offsets[row_indices + 1] - starts
+    entries = expand_ranges(starts, lengths)
+    return FeatureRows(
+        rows.dense[row_indices],
+        compute_offsets(lengths),
+        rows.indices[entries],
+        rows.values[entries],
+    )
 
 
 def validate_raw_contexts(contexts: Any, row_count: int, has_candidates: bool = False) -> Any:
@@ -57,7 +80,7 @@ def format_positional_names(feature_count: int) -> list[str]:
     return [f"x{index}" for index in range(feature_count)]
 
 
-def _validate_frame(frame: Any) -> Any:
+def _validate_frame(frame: Table) -> Table:
     """Return a copy with string column names. The names x0, x1, ... determine their order."""
     if frame.shape[1] == 0:
         return validate_raw_contexts(None, len(frame))

@@ -4,10 +4,13 @@ Intervals are given as margins: the distances from the mean down and up to the t
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from cb_core.arrays import FloatArray
+from cb_agents.logs.digests import Digests
+from cb_agents.offline.grouping import merge_clusters
+from cb_core.arrays import FloatArray, IntArray
 
 Z_SCORE = 1.96
 RULE_OF_THREE = 3.0  # an outcome that n rows never show has a probability below 3 / n
@@ -15,7 +18,7 @@ ROUNDING_TOLERANCE = 1e-9  # relative to the reward range, a smaller residual co
 
 
 def compute_margins(terms: FloatArray) -> FloatArray:
-    """Return the margins of the score interval, which leans with the skewness as Wilson's does.
+    """Return the margins of the score interval, which shifts with the skewness as Wilson's does.
 
     Its quantile is Student's, with fewer degrees of freedom where a few terms carry the variance.
     """
@@ -52,28 +55,63 @@ def estimate_residual_sizes(residuals: FloatArray, limits: FloatArray) -> FloatA
     return sizes
 
 
+class WeightMoments(NamedTuple):
+    """Sums over signed weights w and residuals e. Each array is for w > 0 and for w < 0."""
+
+    sums: FloatArray  # Σ |w|
+    squares: FloatArray  # Σ w²
+    residual_sums: FloatArray  # Σ |w| e²
+    residual_squares: FloatArray  # Σ w² e²
+    maxima: FloatArray  # max |w|
+
+    @classmethod
+    def measure(cls, weights: FloatArray, residuals: FloatArray) -> "WeightMoments":
+        parts = np.array([weights, -weights]).clip(0)
+        squares, errors = parts * parts, residuals * residuals
+        return cls(parts.sum(1), squares.sum(1), parts @ errors, squares @ errors, parts.max(1))
+
+    def merge(self, other: "WeightMoments") -> "WeightMoments":
+        sums = map(np.add, self[:-1], other[:-1])
+        return self._make([*sums, np.maximum(self.maxima, other.maxima)])
+
+    def widen_margins(
+        self, margins: FloatArray, residual_sizes: FloatArray, count: float
+    ) -> FloatArray:
+        """Return the `margins` of a mean over `count` rows, allowing for few large weights."""
+        if not self.squares.any():
+            return margins
+        # The rows with the largest weights may agree by chance: allow them the others' variance.
+        pooled = self.residual_sums.sum() / self.sums.sum()
+        added_variance = (
+            max(pooled * self.squares.sum() - self.residual_squares.sum(), 0) / count**2
+        )
+        sizes = np.array([residual_sizes, residual_sizes[::-1]])  # sign of the weight × margin
+        row_shares = self.squares / np.where(self.sums > 0, self.sums, 1) / count
+        one_row_effects = (sizes.T * (self.maxima / (count + self.maxima))).max(axis=1)
+        unseen_effects = RULE_OF_THREE * (sizes.T * row_shares).max(axis=1)
+        margins = np.sqrt(margins**2 + Z_SCORE**2 * added_variance + one_row_effects**2)
+        return np.maximum(margins, unseen_effects)
+
+
 def compute_weighted_margins(
-    terms: FloatArray, weights: FloatArray, residuals: FloatArray, residual_sizes: FloatArray
+    terms: FloatArray,
+    weights: FloatArray,
+    residuals: FloatArray,
+    residual_sizes: FloatArray,
+    clusters: Digests | IntArray | None = None,
+    row_weights: FloatArray | None = None,
 ) -> FloatArray:
     """Return `compute_margins`, widened for the variation that few large weights fail to show.
 
     Args:
-        weights: the factor of each residual in its term; signed, for a difference of policies.
+        terms: one for each row.
+        weights: the factor of each residual in its term; signed, for a difference of policies. A
+            row may have several, one row after another.
         residual_sizes: from `estimate_residual_sizes`.
+        clusters, row_weights: those of the log.
     """
-    margins = compute_margins(terms)
-    if not weights.any():
-        return margins
-    count, magnitudes = len(terms), np.abs(weights)
-    # The rows with the largest weights may agree by chance: allow them the others' variance.
-    pooled, dominant = (np.average(residuals**2, weights=magnitudes**power) for power in (1, 2))
-    added_variance = max(pooled - dominant, 0) * (weights @ weights) / count**2
-    one_row_effects, unseen_effects = np.zeros(2), np.zeros(2)
-    for part, sizes in (weights, residual_sizes), (-weights, residual_sizes[::-1]):
-        part = part[part > 0]
-        if len(part):
-            one_row_effects = np.maximum(one_row_effects, sizes * part.max() / (count + part.max()))
-            row_share = np.average(part, weights=part) / count
-            unseen_effects = np.maximum(unseen_effects, sizes * RULE_OF_THREE * row_share)
-    margins = np.sqrt(margins**2 + Z_SCORE**2 * added_variance + one_row_effects**2)
-    return np.maximum(margins, unseen_effects)
+    margins = compute_margins(merge_clusters(terms, clusters, row_weights))
+    if row_weights is not None:
+        weights = weights * (row_weights / row_weights.mean()).repeat(len(weights) // len(terms))
+    moments = WeightMoments.measure(weights, residuals)
+    return moments.widen_margins(margins, residual_sizes, len(terms))

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from cb_agents.interface.action import Action
+from cb_agents.logs.candidate_pool import count_candidates, encode_rounds
 from cb_agents.logs.digests import Digests
-from cb_agents.logs.encoding import count_candidates, encode_categories
+from cb_agents.logs.encoding import encode_categories
 from cb_agents.logs.raw_rows import validate_raw_contexts
 from cb_agents.offline.reward_models import BilinearModel
 from cb_agents.policies.estimator import FittedPolicy
@@ -185,9 +186,8 @@ class GreedyPolicy(LearnedPolicy):
             rows = self.encoder.encode_batch(contexts)
         if self.candidate_encoder is None:
             return self._select_actions(self.model.predict_actions(rows, masks.shape[1]), masks)
-        candidate_rows = self.candidate_encoder.encode_candidates(*candidates)
-        counts = count_candidates(candidates)
-        predictions = self.model.predict_candidates(rows, candidate_rows, counts, masks.shape[1])
+        encoded = encode_rounds(self.candidate_encoder, candidates)
+        predictions = self.model.predict_candidates(rows, encoded, masks.shape[1])
         return self._select_actions(predictions, masks)
 
     def _select_actions(self, predictions: FloatArray, masks: BoolArray) -> FloatArray:

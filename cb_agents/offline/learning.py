@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cb_agents.logs.log import Log
-from cb_agents.offline.estimators import Estimate, Estimator, check_log, estimate
+from cb_agents.offline.estimation import estimate
+from cb_agents.offline.estimators import PolicyEvaluator, check_log
 from cb_agents.offline.learned_policies import (
     ClassPolicy,
     GreedyPolicy,
     LearnedPolicy,
 )
+from cb_agents.offline.result import Estimate
 from cb_agents.offline.reward_models import BilinearRegression, CrossFittedRewards
 from cb_agents.offline.target_policies import adapt_policy
 from cb_agents.policies.base import PolicyClass, adapt_policy_class
@@ -201,6 +203,6 @@ def _select_learner(learners: list[_Learner], sample: Log) -> _Learner:
     deficits = scores[scores.sum(axis=1).argmax()] - scores
     errors = deficits.std(axis=1) / math.sqrt(len(validation.log))
     close = np.flatnonzero(deficits.mean(axis=1) <= SELECTION_TOLERANCE * errors)
-    estimator = Estimator(validation.log, "snips")
+    estimator = PolicyEvaluator(validation.log, "snips")
     supported = (index for index in close if estimator.evaluate(policies[index]).reliable)
     return learners[next(supported, close[0])]

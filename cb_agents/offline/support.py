@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cb_agents.logs.clusters import find_independent_rows
 from cb_agents.logs.design import DesignEncoder
 from cb_agents.logs.log import Log
+from cb_agents.offline.grouping import Grouping, convert_to_terms
 from cb_agents.offline.support_scan import SupportGap, SupportScanner
+from cb_agents.offline.tallies import MassSums
 from cb_agents.offline.weights import compute_effective_sample_size, compute_weights
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.rounds import FeatureRows
@@ -32,8 +35,29 @@ class PolicyMass(NamedTuple):
 
     weights: FloatArray  # the importance weight of each row
     totals: FloatArray  # each row's probability on available actions: its expected weight
-    modal_actions: IntArray
-    distributions: FloatArray | None  # of the scanned rows, if actions are scanned one by one
+    modal_actions: IntArray  # of the first rows, which are scanned
+    distributions: FloatArray | None  # of the first rows, if actions are scanned one by one
+
+    def record_rows(self, log: Log, chunk: slice, distributions: FloatArray) -> None:
+        """Fill the rows `chunk` from the policy's rows × actions probabilities."""
+        logged = distributions[np.arange(len(distributions)), log.actions[chunk]]
+        self.weights[chunk] = compute_weights(logged, log.probabilities[chunk])
+        self.totals[chunk] = np.einsum("ij->i", distributions)
+        if len(self.modal_actions[chunk]):
+            self.modal_actions[chunk] = distributions[: len(self.modal_actions[chunk])].argmax(
+                axis=1
+            )
+        if self.distributions is not None:
+            self.distributions[chunk] = distributions[: len(self.distributions[chunk])]
+
+
+def sum_mass(mass: PolicyMass | None, grouping: Grouping) -> MassSums:
+    if mass is None:
+        return MassSums(np.zeros(1), np.zeros(1), 0.0)
+    squared_weight_sum = float(np.square(grouping.weight_rows(mass.weights)).sum())
+    return MassSums(
+        grouping.sum_rows(mass.weights), grouping.sum_rows(mass.totals), squared_weight_sum
+    )
 
 
 class SupportReport(NamedTuple):
@@ -49,77 +73,92 @@ class SupportChecker:
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        affordable_count = MAX_SCANNED_ELEMENTS // (log.dense_feature_count + 1)
-        self._sample = log[: int(np.clip(affordable_count, *SCANNED_ROW_LIMITS))]
+        max_count = MAX_SCANNED_ELEMENTS // (log.dense_feature_count + 1)
+        head = log[: int(np.clip(max_count, *SCANNED_ROW_LIMITS))]
+        self._rows = find_independent_rows(head.clusters, head.actions, head.probabilities)
+        self._head_size, self._sample = len(head), head[self._rows]
+        self._row_weights = np.ones(len(self._rows))
+        if self._sample.weights is not None:
+            self._row_weights = self._sample.weights / self._sample.weights.mean()
         self._action_gaps: dict[int, SupportGap] = {}
 
-    def allocate_mass(self) -> PolicyMass:
-        log, distributions = self._log, None
+    def allocate_mass(self, log: Log) -> PolicyMass:
+        """Return zeros for the rows of `log`. Only the checker's own log is scanned."""
+        scanned_count, distributions = self._head_size if log is self._log else 0, None
         if log.candidates is None and log.n_actions <= MAX_SCANNED_ACTIONS:
-            distributions = np.zeros((len(self._sample), log.n_actions))
+            distributions = np.zeros((scanned_count, log.n_actions))
         weights, totals = np.zeros((2, len(log)))
-        return PolicyMass(weights, totals, np.zeros(len(log), np.int64), distributions)
-
-    def record_mass(self, mass: PolicyMass, chunk: slice, distributions: FloatArray) -> None:
-        """Fill the rows `chunk` of `mass` from the policy's rows × actions probabilities."""
-        logged = distributions[np.arange(len(distributions)), self._log.actions[chunk]]
-        mass.weights[chunk] = compute_weights(logged, self._log.probabilities[chunk])
-        mass.totals[chunk] = distributions.sum(axis=1)
-        mass.modal_actions[chunk] = distributions.argmax(axis=1)
-        if mass.distributions is not None:
-            scanned = mass.distributions[chunk]
-            scanned[:] = distributions[: len(scanned)]
+        return PolicyMass(weights, totals, np.zeros(scanned_count, np.int64), distributions)
 
     def check_policy(self, mass: PolicyMass) -> SupportReport:
-        if not mass.totals.any():
+        """Run every check on the checker's own log."""
+        log = self._log
+        grouping = Grouping.create(len(log), log.clusters, log.weights)
+        sizes = grouping.sum_rows(np.ones(len(log)))
+        return self.check_sums(sum_mass(mass, grouping), sizes, self.find_gaps(mass))
+
+    def find_gaps(self, mass: PolicyMass | None) -> SupportReport:
+        """Search the contexts for a region in which the policy lacks support."""
+        if mass is None or not mass.totals[self._rows].any():
             return SupportReport()
-        size = compute_effective_sample_size(mass.weights)
+        if len(self._rows) < self._head_size:  # whole clusters were randomized
+            size = compute_effective_sample_size(mass.weights[self._rows])
+            if size < MIN_EFFECTIVE_SAMPLE_SIZE:
+                return _report_small_sample(size, " clusters")
+        return self._check_regions(mass) if len(self._rows) >= MIN_SCANNED_ROWS else SupportReport()
+
+    def check_sums(self, sums: MassSums, sizes: FloatArray, gaps: SupportReport) -> SupportReport:
+        """Check the weights of all rows, and combine the result with that of `find_gaps`."""
+        if not sums.totals.any():
+            return SupportReport()
+        size = sums.weights.sum() ** 2 / (sums.squared_weight_sum or 1)
         if size < MIN_EFFECTIVE_SAMPLE_SIZE:
-            note = (
-                f"effective_sample_size={size:.1f} is below the minimum of "
-                f"{MIN_EFFECTIVE_SAMPLE_SIZE}"
-            )
-            return SupportReport(note, is_fatal=True, has_valid_weights=False)
-        overall = self._check_mean_weight(mass)
-        if overall.is_fatal or len(self._sample) < MIN_SCANNED_ROWS:
-            return overall
-        regional = self._check_regions(mass)
+            return _report_small_sample(size)
         return max(
-            overall, regional, key=lambda report: (report.is_conclusive, report.missing_mass)
+            self._check_mean_weight(sums, sizes),
+            gaps,
+            key=lambda report: (report.is_fatal, report.is_conclusive, report.missing_mass),
         )
 
-    def _check_mean_weight(self, mass: PolicyMass) -> SupportReport:
-        shortfalls = mass.totals - mass.weights
-        shortfall, error = shortfalls.mean(), shortfalls.std() / math.sqrt(len(shortfalls))
+    def _check_mean_weight(self, sums: MassSums, sizes: FloatArray) -> SupportReport:
+        deficits = convert_to_terms(sums.totals - sums.weights, sizes)
+        deficit, error = deficits.mean(), deficits.std() / math.sqrt(len(deficits))
+        if self._log.clusters is not None:  # few clusters may understate the error
+            error = max(
+                error, math.sqrt(max(sums.squared_weight_sum - sums.weights.sum(), 0)) / sizes.sum()
+            )
         tolerance = EXACT_TOLERANCE if self._log.probabilities.max() == 1 else ROUNDING_TOLERANCE
-        mean_weight = mass.weights.mean() / mass.totals.mean()
+        mean_total = sums.totals.sum() / sizes.sum()
+        mean_weight = sums.weights.sum() / sums.totals.sum()
         note = f"the importance weights average {mean_weight:.3g} instead of 1: "
-        is_fatal = abs(shortfall) > MAX_WEIGHT_Z_SCORE * error + tolerance * mass.totals.mean()
-        if is_fatal and shortfall < 0:
+        is_fatal = abs(deficit) > MAX_WEIGHT_Z_SCORE * error + tolerance * mean_total
+        if is_fatal and deficit < 0:
             note += "check the logged probabilities"
             return SupportReport(note, is_fatal=True, has_valid_weights=False)
-        if shortfall > SUSPECT_WEIGHT_Z_SCORE * error + EXACT_TOLERANCE * mass.totals.mean():
+        if deficit > SUSPECT_WEIGHT_Z_SCORE * error + EXACT_TOLERANCE * mean_total:
             note += "the log lacks support for some of the policy's actions"
-            return SupportReport(note, float(shortfall), is_fatal=is_fatal)
+            return SupportReport(note, float(deficit), is_fatal=is_fatal)
         return SupportReport()
 
     def _check_regions(self, mass: PolicyMass) -> SupportReport:
         """Scan each action's support and, unless the policy is constant, the policy's own."""
-        row_count, reports = len(self._sample), [SupportReport()]
+        rows, reports = self._rows, [SupportReport()]
         actions = []
         if mass.distributions is not None:
-            actions = np.flatnonzero(mass.distributions.any(axis=0)).tolist()
+            actions = np.flatnonzero(mass.distributions[rows].any(axis=0)).tolist()
             gaps = []
             for action in actions:
                 gap = self._find_action_gap(action)
                 gap = gap._replace(evidence=gap.evidence - math.log(len(actions)))
-                gaps.append((gap, mass.distributions[:, action], repr(self._log.labels[action])))
+                gaps.append((gap, mass.distributions[rows, action], repr(self._log.labels[action])))
             reports.append(_report_gaps(gaps))
         if len(actions) != 1:
-            choices = self._sample.get_action_rows(mass.modal_actions[:row_count])
+            choices = self._sample.get_action_rows(mass.modal_actions[rows])
             scanner = self._create_scanner(self._sample.get_context_rows(), choices)
-            gap = scanner.find_gap(mass.weights[:row_count], mass.totals[:row_count])
-            reports.append(_report_gaps([(gap, mass.totals[:row_count], "the policy's actions")]))
+            gap = scanner.find_gap(
+                mass.weights[rows] * self._row_weights, mass.totals[rows] * self._row_weights
+            )
+            reports.append(_report_gaps([(gap, mass.totals[rows], "the policy's actions")]))
         return max(reports, key=lambda report: (report.is_conclusive, report.missing_mass))
 
     def _find_action_gap(self, action: int) -> SupportGap:
@@ -128,7 +167,7 @@ class SupportChecker:
             weights = compute_weights(1.0 * (sample.actions == action), sample.probabilities)
             is_available = sample.get_availability(slice(None))[:, action]
             self._action_gaps[action] = self._context_scanner.find_gap(
-                weights, is_available.astype(float)
+                weights * self._row_weights, is_available * self._row_weights
             )
         return self._action_gaps[action]
 
@@ -145,6 +184,11 @@ class SupportChecker:
             csr_array(hstack([design.encode_sparse(rows) for design, rows in designs])),
             self._sample.probabilities,
         )
+
+
+def _report_small_sample(size: float, unit: str = "") -> SupportReport:
+    note = f"effective_sample_size={size:.1f}{unit} is below the minimum of {MIN_EFFECTIVE_SAMPLE_SIZE}"
+    return SupportReport(note, is_fatal=True, has_valid_weights=False)
 
 
 def _report_gaps(gaps: list[tuple[SupportGap, FloatArray, str]]) -> SupportReport:

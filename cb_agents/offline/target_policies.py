@@ -3,65 +3,78 @@
 import copy
 import numbers
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cb_agents.interface.action import Action
+from cb_agents.interface.action import Action, ActionIndices
 from cb_agents.interface.agent import Agent
+from cb_agents.interface.matching import find_action, find_labels
+from cb_agents.logs.candidate_pool import PooledCandidates, count_candidates
 from cb_agents.logs.log import Log
 from cb_agents.logs.raw_rows import is_data_frame
 from cb_agents.offline.learned_policies import LearnedPolicy
+from cb_agents.policies.base import PolicyClass
 from cb_agents.policies.policy import Policy, convert_to_distributions, validate_distributions
 from cb_core.arrays import BoolArray, FloatArray, IntArray
-from cb_core.features import count_rows, split_rows, validate_candidates
-from cb_core.labels import normalize_label
+from cb_core.features import split_rows
+from cb_core.inputs import ActionId, Context, ContextBatch
+from cb_core.labels import format_id
 from cb_core.validation import format_value, validate_index, validate_real_array
 
 # Maps a slice of a log to rows × actions. A row sums to less than 1 if the policy has an action
 # that the log does not have.
 TargetPolicy = Callable[[Log], FloatArray]
+SCALAR_TYPES = str, numbers.Real, np.bool_
 
 
-class ActionMatcher:
-    """Finds the index of an action that a policy gives by label or by index."""
+class BatchPolicy(NamedTuple):
+    """A policy that is given by its distributions on any rows of a log."""
 
-    def __init__(self, labels: Iterable[Any]) -> None:
-        self.labels = list(labels)
-        self.indices = {
-            normalize_label(label): index
-            for index, label in enumerate(self.labels)
-            if label is not None
-        }
-        # With the labels 1, 2, 3, an integer can only be read one way.
-        self._accepts_indices = all(
-            self.indices.get(str(index), index) == index for index in range(len(self.labels))
-        )
+    compute_distributions: TargetPolicy
 
-    def find_index(self, name: str, action: Any) -> int:
-        index = self.indices.get(normalize_label(action))
-        if index is not None:
-            return index
-        is_number = isinstance(action, numbers.Real | np.bool_)
-        if is_number and self._accepts_indices:
-            return validate_index(name, action + 0, len(self.labels))
-        raise ValueError(
-            f"{name} is {format_value(action)}, which is not among the log's actions, "
-            f"{format_value(self.labels)}"
-        )
+
+AnyPolicy = Agent | BatchPolicy | Callable[..., object] | Mapping[Any, float] | ArrayLike
+
+
+def find_fixed_action(name: str, action: object, labels: list[str]) -> int:
+    """Return the index of a label. An integer is a label if some label is another's index."""
+    if isinstance(action, Action):
+        action = action.id
+    if format_id(action) in labels:
+        return int(find_labels([action], list(labels), len(labels))[0])
+    indices = {str(index): index for index in range(len(labels))}
+    accepts_indices = all(indices.get(label, index) == index for index, label in enumerate(labels))
+    if accepts_indices and isinstance(action, numbers.Real | np.bool_):
+        return find_action(action + 0, None, len(labels), name)
+    raise ValueError(
+        f"{name} is {format_value(action)}, which is not among the log's actions, "
+        f"{format_value(labels)}"
+    )
 
 
 def is_per_row_array(policy: Any) -> bool:
-    return not callable(policy) and not isinstance(policy, str | Mapping) and np.ndim(policy) > 0
+    is_single = callable(policy) or isinstance(policy, str | Mapping | BatchPolicy)
+    return not is_single and np.ndim(policy) > 0
+
+
+def select_rows(policy: Any, is_selected: BoolArray) -> AnyPolicy:
+    """Return the entries of a per-row array for some rows, and any other policy unchanged."""
+    if not is_per_row_array(policy) or len(policy) != len(is_selected):
+        return policy
+    if isinstance(policy, list | tuple):
+        return [entry for entry, flag in zip(policy, is_selected, strict=True) if flag]
+    return policy[is_selected]
 
 
 def validate_per_row_array(name: str, policy: Any, log: Log) -> IntArray | FloatArray:
     """Return an action index, or a distribution, for each row of the log."""
     if is_data_frame(policy) and log.has_named_actions:
-        matcher, distributions = ActionMatcher(log.labels), np.zeros((len(policy), log.n_actions))
+        distributions = np.zeros((len(policy), log.n_actions))
         for label, column in policy.items():
-            distributions[:, matcher.find_index(f"a column of {name}", label)] = column
+            distributions[:, find_fixed_action(f"a column of {name}", label, log.labels)] = column
         policy = distributions
     array = np.asarray(policy)
     if array.shape not in ((len(log),), (len(log), log.n_actions)):
@@ -71,70 +84,76 @@ def validate_per_row_array(name: str, policy: Any, log: Log) -> IntArray | Float
         )
     if array.ndim == 2:
         return validate_distributions(name, array, 2)
-    actions = array.tolist()
-    if log.candidates is not None:
-        pairs = zip(actions, log.candidates, strict=True)
-        return np.array([_find_candidate(f"an entry of {name}", *pair) for pair in pairs])
-    matcher = ActionMatcher(log.labels)
-    indices = {key: matcher.find_index(f"an entry of {name}", key) for key in set(actions)}
-    return np.array([indices[action] for action in actions], np.int64)
+    name = f"an entry of {name}"
+    actions = list(policy) if isinstance(policy, list | tuple) else array.tolist()
+    if log.candidates is None:
+        return np.array(_find_fixed_actions(name, actions, log.labels), np.int64)
+    are_indices = isinstance(policy, ActionIndices)
+    counts = count_candidates(log.candidates).tolist()
+    return np.array(
+        [
+            find_action(action, None if are_indices else log.get_candidate_ids(row), count, name)
+            for row, (action, count) in enumerate(zip(actions, counts, strict=True))
+        ]
+    )
 
 
-def find_training_rows(policy: Any, log: Log) -> BoolArray:
+def _find_fixed_actions(name: str, actions: list[Any], labels: list[str]) -> list[int]:
+    keys = [action.id if isinstance(action, Action) else action for action in actions]
+    indices = {key: find_fixed_action(name, key, labels) for key in dict.fromkeys(keys)}
+    return [indices[key] for key in keys]
+
+
+def find_training_rows(policy: object, log: Log) -> BoolArray:
     """Return which rows of the log the policy was fitted or warm-started on."""
     if hasattr(policy, "find_training_rows"):
         return policy.find_training_rows(log.row_digests)
     return np.zeros(len(log), bool)
 
 
-def find_absent_labels(policy: Any, log: Log) -> list[str]:
+def find_absent_labels(policy: object, log: Log) -> list[str]:
     """Return the policy's action labels that the log does not have."""
     labels = policy.labels if isinstance(policy, Agent | LearnedPolicy) else None
-    indices = ActionMatcher(log.labels).indices if log.has_named_actions else None
-    if labels is None or indices is None:
+    if labels is None or not log.has_named_actions:
         return []
-    return [label for label in labels if label and normalize_label(label) not in indices]
+    return [label for label in labels if label and label not in log.labels]
 
 
-def adapt_policy(name: str, policy: Any, log: Log) -> TargetPolicy:
+def adapt_policy(name: str, policy: AnyPolicy, log: Log) -> TargetPolicy:
     """Accept an agent, a policy, a callable, one action or a mapping from action to probability."""
+    if isinstance(policy, BatchPolicy):
+        return policy.compute_distributions
     if isinstance(policy, Agent | LearnedPolicy):
         return _adapt_batch_policy(name, policy, log)
     if isinstance(policy, Policy) and log.candidates is None:
         return _adapt_class_member(name, policy, log)
     function = getattr(policy, "probabilities", policy)
     if callable(function):
-        return _adapt_callable(f"the answer of {name}", function, log)
-    if not isinstance(policy, str | numbers.Real | np.bool_ | Mapping):
+        return _adapt_callable(f"the output of {name}", function, log)
+    if not isinstance(policy, (*SCALAR_TYPES, Mapping)):
         raise TypeError(
             f"{name} must be an agent, a callable, an action, or an array with an entry for each "
             f"row, not {format_value(policy)}"
         )
     if log.candidates is None:
-        distribution = _convert_answers(name, [policy], ActionMatcher(log.labels))
+        distribution = _convert_outputs(name, [policy], log.labels)
         return lambda rows: distribution.repeat(len(rows), axis=0)
-    if not isinstance(policy, str):
-        distribution = np.arange(log.n_actions) == validate_index(name, policy, log.n_actions)
-        return lambda rows: np.tile(1.0 * distribution, (len(rows), 1))
-    return _adapt_candidate_id(name, policy, log)
+    return _adapt_constant_candidate(name, policy, log)
 
 
-def _match_actions(name: str, policy: Any, log: Log) -> IntArray:
+def match_actions(name: str, policy: Agent | LearnedPolicy | PolicyClass, log: Log) -> IntArray:
     """Return the policy's index of each action of the log, or -1 where it has none."""
     labels = getattr(policy, "labels", None)
-    if labels is not None and log.has_named_actions:
-        indices = ActionMatcher(labels).indices
-        matches = np.array([indices.get(normalize_label(label), -1) for label in log.labels])
-        if matches.max() < 0:
+    if labels is not None:  # the log's indices may be labels of the policy, or its indices
+        indices = {label: index for index, label in enumerate(labels)}
+        matches = np.array([indices.get(label, -1) for label in log.labels])
+        if matches.max() >= 0:
+            return matches
+        if log.has_named_actions:
             raise ValueError(
                 f"{name} has the actions {format_value(labels)}, none of which is among the "
                 f"log's, {format_value(log.labels)}"
             )
-        return matches
-    if labels is not None:  # the log's indices may be labels of the policy, or its indices
-        matcher = ActionMatcher(labels)
-        if any(label in matcher.indices for label in log.labels):
-            return np.array([matcher.indices.get(label, -1) for label in log.labels])
     action_count = policy.n_actions
     if action_count == log.n_actions:
         return np.arange(action_count)
@@ -152,7 +171,7 @@ def _select_actions(distributions: FloatArray, matches: IntArray) -> FloatArray:
 
 def _adapt_class_member(name: str, policy: Policy, log: Log) -> TargetPolicy:
     policies = policy.policies
-    matches = _match_actions(name, policies, log)
+    matches = match_actions(name, policies, log)
     reads_names = policy.context_encoder is not None or policies.feature_encoder is not None
 
     def compute_distributions(rows: Log) -> FloatArray:
@@ -168,7 +187,7 @@ def _adapt_batch_policy(name: str, policy: Agent | LearnedPolicy, log: Log) -> T
         _check_columns(name, policy.input_names or [], log)
     # A policy without fixed actions gets the log's labels as its candidates.
     has_fixed_actions = log.candidates is None and policy.n_actions is not None
-    matches = _match_actions(name, policy, log) if has_fixed_actions else None
+    matches = match_actions(name, policy, log) if has_fixed_actions else None
 
     def compute_distributions(rows: Log) -> FloatArray:
         contexts = rows.get_table() if reads_table else rows.raw_contexts
@@ -183,11 +202,14 @@ def _adapt_batch_policy(name: str, policy: Agent | LearnedPolicy, log: Log) -> T
     return compute_distributions
 
 
-def _compute_candidate_distributions(policy: Any, contexts: Any, rows: Log) -> FloatArray:
+def _compute_candidate_distributions(
+    policy: Agent | LearnedPolicy, contexts: ContextBatch, rows: Log
+) -> FloatArray:
     candidates = [rows.labels] * len(rows) if rows.candidates is None else rows.candidates
     masks: Any = rows.masks
-    if masks is not None and isinstance(candidates, list):
-        masks = [mask[: count_rows(entry)] for mask, entry in zip(masks, candidates, strict=True)]
+    if masks is not None and not isinstance(candidates, np.ndarray):
+        counts = count_candidates(candidates)
+        masks = [mask[:count] for mask, count in zip(masks, counts, strict=True)]
     distributions = policy.probabilities_batch(contexts, actions=candidates, mask=masks)
     return np.pad(distributions, [(0, 0), (0, rows.n_actions - distributions.shape[1])])
 
@@ -203,27 +225,44 @@ def _check_columns(name: str, input_names: list[str], log: Log) -> None:
             )
 
 
-def _adapt_callable(name: str, function: Callable[..., Any], log: Log) -> TargetPolicy:
-    matcher = ActionMatcher(log.labels)
+def _apply_to_rows(
+    function: Callable[..., object], contexts: list[Any], is_table: bool
+) -> list[object]:
+    try:
+        return list(map(function, contexts))
+    except KeyError as error:
+        if not is_table or not error.args or error.args[0] in contexts[0]:
+            raise
+        raise ValueError(
+            f"the policy raised KeyError, and the log has no column {error.args[0]!r}; a row is a "
+            f"dict with the keys {format_value(list(contexts[0]))}"
+        ) from error
 
+
+def _adapt_callable(name: str, function: Callable[..., object], log: Log) -> TargetPolicy:
     def compute_distributions(rows: Log) -> FloatArray:
-        contexts = _list_contexts(rows)
+        contexts = list_contexts(rows)
         if rows.candidates is None:
-            return _convert_answers(name, list(map(function, contexts)), matcher)
-        distributions = np.zeros((len(rows), rows.n_actions))
-        for index, (context, entry) in enumerate(zip(contexts, rows.candidates, strict=True)):
-            slots = np.arange(count_rows(entry))
+            return _convert_outputs(
+                name, _apply_to_rows(function, contexts, rows.is_table), log.labels
+            )
+        distributions, counts = (
+            np.zeros((len(rows), rows.n_actions)),
+            count_candidates(rows.candidates),
+        )
+        for row, (context, entry) in enumerate(zip(contexts, rows.candidates, strict=True)):
+            slots, ids = np.arange(counts[row]), rows.get_candidate_ids(row)
             if isinstance(entry, np.ndarray) and rows.masks is not None:  # hide the padding
-                slots = slots[rows.masks[index, : len(slots)]]
+                slots = slots[rows.masks[row, : len(slots)]]
                 entry = entry[slots]
-            answer = function(context, entry)
-            distributions[index, slots] = _convert_candidate_answer(name, answer, entry)
+            output = function(context, entry)
+            distributions[row, slots] = _convert_candidate_output(name, output, ids, len(slots))
         return distributions
 
     return compute_distributions
 
 
-def _list_contexts(rows: Log) -> list[Any]:
+def list_contexts(rows: Log) -> list[Context]:
     """Return copies of the contexts, which a callable may modify."""
     raw_contexts = rows.raw_contexts
     if rows.is_table:
@@ -233,69 +272,70 @@ def _list_contexts(rows: Log) -> list[Any]:
     return list(map(copy.copy, split_rows(raw_contexts)))
 
 
-def _convert_answers(name: str, answers: list[Any], matcher: ActionMatcher) -> FloatArray:
+def _convert_outputs(name: str, outputs: list[Any], labels: list[str]) -> FloatArray:
     """Convert actions, sequences of probabilities, and mappings from action to probability."""
-    action_count = len(matcher.labels)
-    distributions = np.zeros((len(answers), action_count))
-    indices: dict[Any, int] = {}
-    for distribution, answer in zip(distributions, answers, strict=True):
-        if isinstance(answer, Action):
-            answer = answer.id
-        if isinstance(answer, str | numbers.Real | np.bool_):
-            if answer not in indices:
-                indices[answer] = matcher.find_index(name, answer)
-            distribution[indices[answer]] = 1
-        elif hasattr(answer, "items"):
-            for action, probability in answer.items():
+    distributions = np.zeros((len(outputs), len(labels)))
+    actions: dict[int, object] = {}  # by row
+    for row, output in enumerate(outputs):
+        if isinstance(output, SCALAR_TYPES):
+            actions[row] = output
+        elif hasattr(output, "items"):
+            for action, probability in output.items():
                 if probability != 0:
-                    distribution[matcher.find_index(name, action)] += probability
+                    distributions[row, find_fixed_action(name, action, labels)] += probability
         else:
-            distribution[:] = _convert_sequence(name, answer, action_count)
+            distributions[row] = _convert_sequence(name, output, len(labels))
+    distributions[list(actions), _find_fixed_actions(name, list(actions.values()), labels)] = 1
     return validate_distributions(name, distributions, 2)
 
 
-def _convert_sequence(name: str, answer: Any, action_count: int) -> FloatArray:
-    if np.shape(answer) == (action_count,) and (action_count > 1 or answer[0]):
-        return validate_real_array(name, answer)
-    if np.size(answer) == 1:
-        return 1.0 * (np.arange(action_count) == validate_index(name, answer, action_count))
+def _convert_sequence(name: str, output: Any, action_count: int) -> FloatArray:
+    if np.shape(output) == (action_count,) and (action_count > 1 or output[0]):
+        return validate_real_array(name, output)
+    if np.size(output) == 1:
+        return 1.0 * (np.arange(action_count) == validate_index(name, output, action_count))
     raise ValueError(
-        f"{name} must be an action or {action_count} probabilities, not {format_value(answer)}"
+        f"{name} must be an action or {action_count} probabilities, not {format_value(output)}"
     )
 
 
-def _get_candidate_ids(entry: Any) -> list[str]:
-    return list(map(str, validate_candidates(entry).ids or ()))
+def _convert_candidate_output(
+    name: str, output: Any, ids: Sequence[ActionId] | None, count: int
+) -> FloatArray:
+    distribution = np.zeros(count)
+    if isinstance(output, Mapping):
+        for action, probability in output.items():
+            distribution[find_action(action, ids, count, name)] += probability
+    elif np.ndim(output) > 0:
+        distribution = _convert_sequence(name, output, count)
+    else:
+        distribution[find_action(output, ids, count, name)] = 1
+        return distribution
+    return validate_distributions(name, distribution, 1)
 
 
-def _find_candidate(name: str, answer: Any, entry: Any) -> int:
-    """Return the index of a candidate that is given by index, or by its id as a string."""
-    if not isinstance(answer, str):
-        return validate_index(name, answer, count_rows(entry))
-    ids = _get_candidate_ids(entry)
-    if answer not in ids:
-        raise ValueError(
-            f"{name} is {answer!r}, which is not among the row's candidates, {format_value(ids)}"
-        )
-    return ids.index(answer)
-
-
-def _convert_candidate_answer(name: str, answer: Any, entry: Any) -> FloatArray:
-    answer = _find_candidate(name, answer, entry) if isinstance(answer, str) else answer
-    return validate_distributions(name, _convert_sequence(name, answer, count_rows(entry)), 1)
-
-
-def _adapt_candidate_id(name: str, candidate_id: str, log: Log) -> TargetPolicy:
-    if not any(candidate_id in _get_candidate_ids(entry) for entry in log.candidates):
-        raise ValueError(f"{name} is {candidate_id!r}, which is not the id of any candidate")
+def _adapt_constant_candidate(name: str, action: object, log: Log) -> TargetPolicy:
+    """Return the policy that takes the candidate with one id, or the one at one index."""
+    key = vars(action).get("id") if isinstance(action, Action) else action
+    ids = log.candidates.pool.ids if isinstance(log.candidates, PooledCandidates) else []
+    matches = [each for each in ids if each is not None and format_id(each) == format_id(key)]
+    if not isinstance(action, str | Action):
+        matches = [each for each in matches if not isinstance(each, str)]
+        for row, count in enumerate(count_candidates(log.candidates).tolist() if matches else []):
+            if action in (row_ids := log.get_candidate_ids(row) or []) or action in range(count):
+                find_action(action, row_ids, count, name)  # refuses an ambiguous integer
+    if not matches and isinstance(key, str):
+        raise ValueError(f"{name} is {key!r}, which is not the id of any candidate")
+    if not matches:
+        distribution = np.arange(log.n_actions) == validate_index(name, action, log.n_actions)
+        return lambda rows: np.tile(1.0 * distribution, (len(rows), 1))
 
     def compute_distributions(rows: Log) -> FloatArray:
-        distributions = np.zeros((len(rows), rows.n_actions))
-        for distribution, ids in zip(
-            distributions, map(_get_candidate_ids, rows.candidates), strict=True
-        ):
-            if candidate_id in ids:
-                distribution[ids.index(candidate_id)] = 1
-        return distributions
+        is_match = np.array(
+            [format_id(each) == format_id(key) for each in rows.candidates.pool.ids]
+        )
+        table = np.arange(rows.n_actions) < rows.candidates.counts[:, None]
+        table[table] = is_match[rows.get_candidate_codes()]
+        return 1.0 * (table & (table.cumsum(axis=1) == 1))  # the first, if the id repeats
 
     return compute_distributions

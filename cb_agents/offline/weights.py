@@ -20,18 +20,23 @@ def compute_effective_sample_size(weights: FloatArray) -> float:
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
-def shrink_weights(weights: FloatArray, direct: FloatArray, residuals: FloatArray) -> FloatArray:
-    """Return λ w / (w² + λ), for the λ that minimizes the estimated mean squared error.
+def shrink_weights(weights: FloatArray, strength: float) -> FloatArray:
+    """Return λ w / (w² + λ), where λ is `strength`."""
+    return weights / (weights**2 / strength + 1)
+
+
+def select_shrinkage(weights: FloatArray, direct: FloatArray, residuals: FloatArray) -> float:
+    """Return the λ of `shrink_weights` that minimizes the estimated mean squared error.
 
     This is the optimistic shrinkage of Su, Dimakopoulou, Krishnamurthy and Dudík (2020). The
     squared bias is estimated by the squared difference from the doubly robust estimate.
     """
 
-    def estimate_squared_error(shrunk: FloatArray) -> float:
+    def estimate_squared_error(strength: float) -> float:
+        shrunk = shrink_weights(weights, strength)
         bias = np.mean((shrunk - weights) * residuals)
         return float(bias**2 + np.var(direct + shrunk * residuals) / len(weights))
 
     largest = SHRINKAGE_GRID_MARGIN * max(weights.max(), 1) ** 2
     strengths = [math.inf, *np.geomspace(largest, 1, SHRINKAGE_GRID_SIZE)]
-    shrunk_weights = (weights / (weights**2 / strength + 1) for strength in strengths)
-    return min(shrunk_weights, key=estimate_squared_error)
+    return min(strengths, key=estimate_squared_error)

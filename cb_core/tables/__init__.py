@@ -14,7 +14,13 @@ from cb_core.tables.columns import (
     has_column,
 )
 from cb_core.tables.files import open_decompressed, open_text, read_table, write_table
-from cb_core.tables.labels import Labels, check_label_cardinality, parse_labels
+from cb_core.tables.labels import (
+    Labels,
+    check_label_cardinality,
+    merge_spellings,
+    parse_labels,
+    sort_labels,
+)
 from cb_core.tables.numbers import parse_numbers
 
 __all__ = [
@@ -30,6 +36,7 @@ __all__ = [
     "format_names",
     "get_column",
     "has_column",
+    "merge_spellings",
     "normalize_label",
     "open_decompressed",
     "open_text",
@@ -37,5 +44,6 @@ __all__ = [
     "parse_labels",
     "parse_numbers",
     "read_table",
+    "sort_labels",
     "write_table",
 ]

@@ -2,22 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cb_core import labels
 from cb_core.arrays import BoolArray
 from cb_core.labels import normalize_label
 from cb_core.tables.cells import normalize_cell
 from cb_core.validation import format_value
 
-ColumnNames = str | Sequence[Any]
-
-_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]")
+ColumnNames = str | Sequence[object]
 
 
-def find_column(frame: pd.DataFrame, name: Any) -> int:
+def find_column(frame: pd.DataFrame, name: object) -> int:
     """Return the index of a column. Case and word separators matter only to break a tie."""
     indices = _match_columns(frame, name)
     if not indices:
@@ -32,15 +30,15 @@ def find_columns(frame: pd.DataFrame, names: ColumnNames) -> set[int]:
     return {find_column(frame, name) for name in ([names] if isinstance(names, str) else names)}
 
 
-def has_column(frame: pd.DataFrame, name: Any) -> bool:
+def has_column(frame: pd.DataFrame, name: object) -> bool:
     return bool(_match_columns(frame, name))
 
 
-def is_identifier_name(name: Any) -> bool:
-    return bool(_IDENTIFIER_NAME.fullmatch(normalize_cell(name)))
+def is_identifier_name(name: object) -> bool:
+    return labels.is_identifier_name(normalize_cell(name))
 
 
-def get_column(frame: pd.DataFrame, name: Any) -> pd.Series:
+def get_column(frame: pd.DataFrame, name: object) -> pd.Series:
     return frame.iloc[:, find_column(frame, name)]
 
 
@@ -65,7 +63,8 @@ def check_cells(column: pd.Series, is_valid: BoolArray, expected: str) -> None:
 
 def format_cell_location(column: pd.Series, row_index: int) -> str:
     line = f" (line {column.index[row_index]})" if column.index.name == "line" else ""
-    return f"column {column.name!r}, row {row_index + 1}{line}"
+    row_number = column.attrs.get("first_row_index", 0) + row_index + 1
+    return f"column {column.name!r}, row {row_number}{line}"
 
 
 def format_names(names: Sequence[str], limit: int = 40) -> str:
@@ -74,7 +73,7 @@ def format_names(names: Sequence[str], limit: int = 40) -> str:
     return ", ".join(names[:limit]) + remainder or "none"
 
 
-def _match_columns(frame: pd.DataFrame, name: Any) -> list[int]:
+def _match_columns(frame: pd.DataFrame, name: object) -> list[int]:
     if frame.columns.is_unique and name in frame.columns:
         return [frame.columns.get_loc(name)]
     for get_key in str, normalize_column_name:
@@ -84,5 +83,5 @@ def _match_columns(frame: pd.DataFrame, name: Any) -> list[int]:
     return indices
 
 
-def normalize_column_name(name: Any) -> str:
+def normalize_column_name(name: object) -> str:
     return re.sub(r"[\s_-]+", "", normalize_label(normalize_cell(name)))

@@ -1,7 +1,9 @@
 """A column of labels as action indices."""
 
 import math
+import re
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +13,15 @@ from cb_core.arrays import FloatArray, IntArray
 from cb_core.labels import format_label, normalize_label
 from cb_core.numerals import parse_number
 from cb_core.tables.cells import factorize_cells
-from cb_core.tables.columns import format_names
+from cb_core.tables.columns import format_names, is_identifier_name
 
 MAX_LABEL_COUNT = 10_000
 SMALL_LABEL_COUNT = 20  # up to this many distinct values are plausible classes, however rare
 SUMMARY_LABEL_COUNT = 12
+
+# One word whose case a person would not type: "aB3x" and "xKcd", unlike "Plan2" and "SMS".
+_GENERATED_ID = re.compile(r"(?=.*[a-z])(?=.*[A-Za-z0-9][A-Z])[A-Za-z0-9_+/=-]+")
+_TYPED_MIXED_CASE = re.compile(r"(?:[A-Z]?[a-z]{2,}+[_-]?|[A-Z]++[_-])+[A-Z]?\d*")
 
 
 class Labels(NamedTuple):
@@ -26,36 +32,58 @@ class Labels(NamedTuple):
     def format_summary(self) -> str:
         summary = format_names(self.names, SUMMARY_LABEL_COUNT)
         merges = [f"{spelling!r} as {name!r}" for spelling, name in self.merged.items()]
-        return (
-            f"{summary} (read {format_names(merges, SUMMARY_LABEL_COUNT)})" if merges else summary
-        )
+        return f"{summary} (read {', '.join(merges)})" if merges else summary
 
 
 def parse_labels(column: pd.Series, case_sensitive: bool = False) -> Labels:
     """Read labels as they are written, sorted by value if all are numbers, else alphabetically.
 
-    Spellings with the same `normalize_label` are one label, named by the most frequent of them.
+    Spellings with the same `normalize_label` are one label, named by the most frequent of them,
+    unless they look like generated ids.
 
     >>> parse_labels(pd.Series(["push", "none", "Push", None, "push"]))
     Labels(codes=array([ 1,  0,  1, -1,  1]), names=['none', 'push'], merged={'Push': 'push'})
     """
     codes, spellings = factorize_cells(column)
     counts = dict(zip(spellings, np.bincount(codes[codes >= 0]).tolist(), strict=True))
-    groups = defaultdict(list)
-    for spelling in sorted(spellings, key=lambda spelling: (-counts[spelling], spelling)):
-        groups[format_label(spelling) if case_sensitive else normalize_label(spelling)].append(
-            spelling
-        )
-    renamed = {spelling: group[0] for group in groups.values() for spelling in group}
-    names = sorted(group[0] for group in groups.values())
-    if (values := _parse_numeric_labels(names)) is not None:
-        names = [names[index] for index in np.argsort(values, kind="stable")]
+    labels = merge_spellings(counts, case_sensitive or is_identifier_name(column.name))
+    return labels._replace(codes=np.append(labels.codes, -1)[codes])
+
+
+def merge_spellings(counts: Mapping[str, int], case_sensitive: bool = False) -> Labels:
+    """Return the labels of spellings with these row counts; `codes` has one for each spelling."""
+    groups = _group_spellings(counts, case_sensitive)
+    renamed = {spelling: group[0] for group in groups for spelling in group}
+    names = sort_labels(group[0] for group in groups)
     indices = {name: index for index, name in enumerate(names)}
-    label_codes = np.array([indices[renamed[spelling]] for spelling in spellings] + [-1], np.int64)
+    codes = np.array([indices[renamed[spelling]] for spelling in counts], np.int64)
     merged = {spelling: name for spelling, name in sorted(renamed.items()) if spelling != name}
     if all(format_label(name).lstrip("-").isdecimal() for name in names):
         names = [format_label(name) for name in names]  # integers, exported from a float column
-    return Labels(label_codes[codes], names, merged)
+    return Labels(codes, names, merged)
+
+
+def sort_labels(labels: Iterable[str]) -> list[str]:
+    """Sort by value if all labels are numbers, and otherwise alphabetically."""
+    names = sorted(labels)
+    values = _parse_numeric_labels(names)
+    return names if values is None else [names[i] for i in np.argsort(values, kind="stable")]
+
+
+def _group_spellings(counts: Mapping[str, int], case_sensitive: bool) -> list[list[str]]:
+    """Return the spellings of each label, the most frequent first."""
+    generated_keys = {normalize_label(text) for text in counts if _is_generated_id(text)}
+    case_sensitive |= 2 * len(generated_keys) > len(set(map(normalize_label, counts)))
+    groups = defaultdict(list)
+    for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
+        key = normalize_label(spelling)
+        is_exact = case_sensitive or key in generated_keys
+        groups[format_label(spelling) if is_exact else key].append(spelling)
+    return list(groups.values())
+
+
+def _is_generated_id(text: str) -> bool:
+    return bool(_GENERATED_ID.fullmatch(text)) and not _TYPED_MIXED_CASE.fullmatch(text)
 
 
 def check_label_cardinality(column: pd.Series, labels: Labels, role: str) -> None:

@@ -190,7 +190,7 @@ def test_recorded_log_survives_a_file(kind, tmp_path):
         ({"probabilities": [0.5]}, "lengths are"),
         ({"probabilities": "equal"}, '"uniform"'),
         ({"n_actions": 1}, r"actions\[1\]"),
-        ({"labels": ["a", "A"]}, "distinct names"),
+        ({"labels": [1, "1"]}, "distinct names"),
         ({"actions": ["a", "c"], "labels": ["a", "b"]}, "'c'"),
         ({"masks": [[1, 1], [1, 0]]}, r"actions\[1\] is 1, which is masked"),
         ({"candidates": [["a", "b"], ["a"]]}, r"actions\[1\] is 1"),

@@ -68,7 +68,9 @@ def test_perfectly_predicted_binary_rewards_get_the_rule_of_three():
 
 def test_anytime_bound_is_where_the_wealth_reaches_its_threshold():
     outcomes = np.random.default_rng(0).exponential(size=300)
-    bound = confidence_sequences.compute_lower_bound(outcomes)
+    bound = confidence_sequences.compute_lower_bound(
+        confidence_sequences.Histogram(outcomes, np.ones(300))
+    )
     wealths = []
     for bet in confidence_sequences.BET_FRACTIONS:
         wealth = 1.0

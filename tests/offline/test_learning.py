@@ -19,7 +19,7 @@ from cb_agents.offline.reward_models import BilinearRegression, CrossFittedRewar
 
 
 def test_ridge_regression_solves_its_normal_equations(monkeypatch):
-    monkeypatch.setattr(BilinearRegression, "_select_penalty", lambda self: 30.0)
+    monkeypatch.setattr(BilinearRegression, "_select_penalty", lambda self: (30.0, 0.0))
     log = simulate_log(0, 300)
     contexts = np.column_stack(
         [np.ones(300), (log.contexts - log.contexts.mean(0)) / log.contexts.std(0)]

@@ -13,7 +13,7 @@ def test_forms_of_an_indexed_policy_agree():
     agent.observe(None, 1, 1.0, 0.5)
     forms = 1, "1", lambda x: 1, lambda x: [0, 1, 0], np.ones(500, int), agent, agent.policy
     assert len({estimate(form, log) for form in forms}) == 1
-    with pytest.raises(ValueError, match="answer of policy"):
+    with pytest.raises(ValueError, match="output of policy"):
         estimate(lambda x: 3, log)
 
 
@@ -22,9 +22,9 @@ def test_forms_of_a_labeled_policy_agree():
     log, choices = read_log(frame), np.where(frame["city"] == "Oslo", "push", "email")
     forms = [
         lambda row: "push" if row["city"] == "Oslo" else "email",
-        lambda row: {"Push": 1} if row.city == "Oslo" else {"email": 1},
+        lambda row: {"push": 1} if row["city"] == "Oslo" else {"email": 1},
         lambda row: row.get("city") == "Oslo",
-        lambda row: int(row[log.feature_names.index("city=Oslo")]),
+        log.contexts[:, log.feature_names.index("city=Oslo")].astype(int),
         choices,
         pd.get_dummies(choices)[["push", "email"]],
     ]
@@ -32,16 +32,12 @@ def test_forms_of_a_labeled_policy_agree():
     assert result.value == pytest.approx(1, abs=0.01)
 
 
-def test_row_of_a_numeric_table_is_also_a_vector_in_table_order():
-    log = read_log(simulate_table(0)[["score", "age", "action", "reward", "probability"]])
-    forms = [
-        lambda row: row["score"] > 0,
-        lambda x: x[0] > 0,
-        lambda x: x @ [1, 0] > 0,
-        lambda x: (x * [1, 0]).sum() > 0,
-        log.contexts[:, 0] > 0,
-    ]
-    assert len({estimate(form, log) for form in forms}) == 1
+def test_row_of_a_table_is_a_plain_dict():
+    log, rows = read_log(simulate_table(0, 50)), []
+    estimate(lambda row: rows.append(row) or "push", log)
+    assert {(type(row), *row) for row in rows} == {(dict, "city", "age", "score")}
+    with pytest.raises(ValueError, match=r"no column 0; a row is a dict with the keys \['city'"):
+        estimate(lambda row: row[0] > 0, log)
 
 
 @pytest.mark.parametrize("labels", [(1, 2, 3), (5, 10, 20)])
@@ -60,7 +56,7 @@ def test_integer_policy_means_the_integer_label(labels):
     ("policy", "message"),
     [
         ("banner", "policy is 'banner'.*'email', 'push'"),
-        (lambda row: "sms", "answer of policy is 'sms'"),
+        (lambda row: "sms", "output of policy is 'sms'"),
         (lambda row: row["country"], "no column 'country'"),
         (lambda row: [0.5, 0.6], "sum to 1"),
     ],
@@ -111,7 +107,7 @@ def test_callables_receive_candidates():
     assert uniform.value == pytest.approx(log.rewards.mean())
     assert estimate(cb_agents.Uniform(), log, "ips").value == pytest.approx(uniform.value)
     assert "were not available" in estimate("a0", log).note
-    with pytest.raises(ValueError, match="answer of policy"):
+    with pytest.raises(ValueError, match="output of policy"):
         estimate(lambda x, items: 3, log)
 
 

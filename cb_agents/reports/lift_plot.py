@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from matplotlib.figure import Figure
 
-from cb_agents.offline.estimators import Estimate
+from cb_agents.offline.result import Estimate
 
 FIGURE_WIDTH, ROW_HEIGHT, FRAME_HEIGHT = 8.0, 0.32, 1.5  # inches
 MAX_LABEL_LENGTH = 40
