@@ -16,10 +16,20 @@ from cb_core.validation import (
     validate_integer,
     validate_positive_integer,
 )
-from cb_envs.rounds import Block, Rounds, concatenate_blocks, validate_block
+from cb_envs.rounds import (
+    Block,
+    Contexts,
+    Observation,
+    Observations,
+    Rounds,
+    concatenate_blocks,
+    validate_block,
+)
 from cb_envs.spaces import check_context_space, create_candidate_space
 
 Kind = Literal["iid", "oblivious", "adaptive"]
+Info = dict[str, Any]
+StepResult = tuple[Observation, float, bool, bool, Info]
 
 # A block's size depends only on the index of its first round, so the rounds do not depend on how
 # they are requested. Changing these constants changes the rounds of every environment.
@@ -33,7 +43,7 @@ UNKNOWN_SEED = -1  # Gymnasium's `np_random_seed` after an assignment to `np_ran
 EMPTY_BLOCK = Rounds(np.empty(0), np.empty((0, 0)))
 
 
-class BanditEnv(gym.Env[Any, Any]):
+class BanditEnv(gym.Env):
     """A contextual bandit: `reset` returns a context, and `step` a reward that ends the episode.
 
     Subclasses implement `draw`, and may set `kind`, `length` and `max_rounds`.
@@ -41,6 +51,7 @@ class BanditEnv(gym.Env[Any, Any]):
     Args:
         observation_space: the space of the context, `Discrete` or a flat `Box`.
         n_actions: the number of actions, or the largest number of candidates in a round.
+        render_mode: accepted for Gymnasium's sake; nothing is rendered.
         action_feature_space: a flat `Box` for the features of one candidate, if the candidates
             change between rounds. `draw` then returns `CandidateRounds`, and the observation is a
             `Dict` of "context", "action_features" and "action_mask".
@@ -64,7 +75,7 @@ class BanditEnv(gym.Env[Any, Any]):
 
     def __init__(
         self,
-        observation_space: spaces.Space[Any],
+        observation_space: spaces.Space,
         n_actions: int,
         render_mode: str | None = None,
         *,
@@ -110,9 +121,12 @@ class BanditEnv(gym.Env[Any, Any]):
         self._discard_rounds()
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        """Return the observation of the next round. A seed restarts at round 0."""
+        self, *, seed: int | None = None, options: Info | None = None
+    ) -> tuple[Observation, Info]:
+        """Return the observation of the next round. A `seed` restarts at round 0.
+
+        `options` is ignored.
+        """
         if seed is not None:
             super().reset(seed=validate_integer("seed", seed))
             self._discard_rounds()
@@ -121,7 +135,8 @@ class BanditEnv(gym.Env[Any, Any]):
         self._awaits_action = True
         return self._step_buffers[0][self._cursor], {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
+        """Play `action`. Return the context, the reward, True, False and `info`."""
         if not self._awaits_action:
             raise gym.error.ResetNeeded("each round is an episode: call reset() before step()")
         if not isinstance(action, int) or not 0 <= action < self.n_actions:
@@ -162,11 +177,11 @@ class BanditEnv(gym.Env[Any, Any]):
             )
         blocks = []
         while remaining_count:
-            blocks.append(self.next_rounds(remaining_count))
+            blocks.append(self.consume_rounds(remaining_count))
             remaining_count -= len(blocks[-1].rewards)
         return concatenate_blocks(blocks)
 
-    def next_rounds(self, max_count: int) -> Block:
+    def consume_rounds(self, max_count: int) -> Block:
         """Consume up to `max_count` rounds, and return views that must not be modified."""
         if self.kind == "adaptive":
             raise TypeError("adaptive rewards depend on the actions; use reset() and step()")
@@ -177,13 +192,13 @@ class BanditEnv(gym.Env[Any, Any]):
         self._awaits_action = False
         return block
 
-    def sample_contexts(self, n: int) -> Any:
+    def sample_contexts(self, n: int) -> Contexts:
         """Return a deterministic sample of up to `n` contexts, without consuming a round."""
         env_copy = copy.deepcopy(self)
         env_copy.reset(seed=SAMPLE_SEED)
         return env_copy.rounds(min(n, self.max_rounds or n)).contexts
 
-    def create_observations(self, block: Block) -> Any:
+    def create_observations(self, block: Block) -> Observations:
         """Return a sequence with one observation per round, sharing no memory with `block`."""
         contexts = block.contexts.astype(self.context_space.dtype)
         if isinstance(block, Rounds):
@@ -196,7 +211,7 @@ class BanditEnv(gym.Env[Any, Any]):
             for context, action_features, mask in zip(contexts, features, masks, strict=True)
         ]
 
-    def generate_adaptive_rewards(self, context: Any, action: int) -> FloatArray:
+    def generate_adaptive_rewards(self, context: Observation, action: int) -> FloatArray:
         """Return every action's reward in this round. Called if a block's rewards are empty."""
         raise NotImplementedError
 
@@ -241,7 +256,7 @@ class BanditEnv(gym.Env[Any, Any]):
         row = min(self._cursor, len(self._block.rewards) - 1)
         return self._block.slice_rows(row, row + 1)
 
-    def _prepare_step(self) -> Any:
+    def _prepare_step(self) -> Observation:
         """Fill the buffers of `reset` and `step` if necessary, and return a new observation."""
         current_round = self._get_current_round()
         if not self._buffered_count:
@@ -257,7 +272,7 @@ class BanditEnv(gym.Env[Any, Any]):
         self._awaits_action = True
         return self.create_observations(current_round)[0]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         """Copy the mutable state, and share the spec and all read-only arrays."""
         for value in vars(self).values():
             if value is self.spec or (isinstance(value, np.ndarray) and not value.flags.writeable):

@@ -1,7 +1,6 @@
 """Environment registration, and vector environments in which every step is a round."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import gymnasium as gym
 
@@ -15,6 +14,10 @@ ENTRY_POINTS = {
     "cb/Classification-v0": "stochastic.classification:ClassificationEnv",
     "cb/Recommendation-v0": "stochastic.recommendation:RecommendationEnv",
     "cb/Ranking-v0": "stochastic.ranking:RankingEnv",
+    "cb/Slate-v0": "stochastic.slate:RecommendationSlateEnv",
+    "cb/MultiLabel-v0": "stochastic.multilabel:MultiLabelEnv",
+    "cb/Regression-v0": "stochastic.regression:RegressionEnv",
+    "cb/Pricing-v0": "stochastic.pricing:PricingEnv",
     "cb/Sampled-v0": "stochastic.sampled:SampledEnv",
     "cb/LowerBound-v0": "stochastic.lower_bound:LowerBoundEnv",
     "cb/Sequence-v0": "adversarial.sequence:SequenceEnv",
@@ -36,15 +39,24 @@ def register_envs() -> None:
 def make_vec(
     id: str,
     num_envs: int = 1,
-    wrappers: Sequence[Callable[[gym.Env[Any, Any]], gym.Wrapper[Any, Any, Any, Any]]]
-    | None = None,
+    wrappers: Sequence[Callable[[gym.Env], gym.Wrapper]] | None = None,
     vectorization_mode: str = "sync",
-    **kwargs: Any,
-) -> gym.vector.VectorEnv[Any, Any, Any]:
+    **kwargs: object,
+) -> gym.vector.VectorEnv:
     """Make a vector environment in which every step plays one round in each sub-environment.
 
     Gymnasium's own `make_vec` would spend every second step on a reset. Here the observation and
     `info` belong to the next round, and the played round's `info` is `info["final_info"]`.
+
+    Args:
+        id: the environment's id.
+        num_envs: the number of sub-environments.
+        wrappers: applied to each sub-environment.
+        vectorization_mode: "sync" or "async".
+        kwargs: the arguments of the environment.
+
+    Returns:
+        A Gymnasium vector environment that resets within the same step.
 
     >>> envs = make_vec("cb/Tabular-v0", num_envs=3, means=[[0, 1]])
     >>> _ = envs.reset(seed=0)

@@ -1,13 +1,14 @@
 """Blocks of consecutive rounds, and their validation."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from cb_core.arrays import BoolArray, FloatArray
+from cb_core.inputs import Array
 from cb_core.validation import (
     format_value,
     validate_feature_matrix,
@@ -16,12 +17,22 @@ from cb_core.validation import (
     validate_real_array,
 )
 
+Contexts: TypeAlias = Any  # an array; a pandas object or a CSR matrix if they are raw
+Observation: TypeAlias = Any  # an integer, an array, or a dict of arrays
+Observations: TypeAlias = Sequence[Observation] | Array
+
 
 class Rounds(NamedTuple):
-    """Consecutive rounds with fixed actions, one per row."""
+    """Consecutive rounds with fixed actions, one per row.
 
-    contexts: Any  # integers (n,) or features (n, d); a DataFrame or CSR matrix if they are raw
-    rewards: FloatArray  # (n, n_actions), in [0, 1]
+    Args:
+        contexts: n integers or n × d features; a DataFrame or a CSR matrix if they are raw.
+        rewards: n × actions, from 0 to 1.
+        mean_rewards: their means, if they are known.
+    """
+
+    contexts: Contexts
+    rewards: FloatArray
     mean_rewards: FloatArray | None = None
 
     @property
@@ -37,13 +48,19 @@ class Rounds(NamedTuple):
 
 
 class CandidateRounds(NamedTuple):
-    """Consecutive rounds, one per row, whose candidates are padded to `n_actions` slots."""
+    """Consecutive rounds, one per row, whose candidates are padded to `n_actions` slots.
 
-    contexts: Any
-    rewards: FloatArray  # (n, n_actions); 0 in padding
+    Args:
+        contexts, rewards, mean_rewards: as in `Rounds`. Padding has reward 0.
+        action_features: n × slots × features; 0 in padding.
+        action_mask: n × slots; False in padding.
+    """
+
+    contexts: Contexts
+    rewards: FloatArray
     mean_rewards: FloatArray | None
-    action_features: FloatArray  # (n, n_actions, features); 0 in padding
-    action_mask: BoolArray  # (n, n_actions); False in padding
+    action_features: FloatArray
+    action_mask: BoolArray
 
     def slice_rows(self, start: int, stop: int) -> "CandidateRounds":
         return CandidateRounds(*_slice_fields(self, start, stop))
@@ -52,8 +69,14 @@ class CandidateRounds(NamedTuple):
 Block = Rounds | CandidateRounds
 
 
-def bernoulli_rounds(rng: np.random.Generator, contexts: NDArray[Any], means: FloatArray) -> Rounds:
-    """Return rounds whose rewards are independent Bernoulli variables with the given means."""
+def bernoulli_rounds(rng: np.random.Generator, contexts: Array, means: FloatArray) -> Rounds:
+    """Return rounds whose rewards are independent Bernoulli variables.
+
+    Args:
+        rng: the generator that `draw` received.
+        contexts: one for each round.
+        means: rounds × actions.
+    """
     uniforms = rng.random(means.shape)
     return Rounds(contexts, np.less(uniforms, means, out=uniforms), means)
 
@@ -64,10 +87,10 @@ def concatenate_blocks(blocks: Sequence[Block]) -> Block:
 
 
 def validate_block(
-    block: Any,
+    block: Block,
     round_count: int,
     action_count: int,
-    context_space: spaces.Space[Any],
+    context_space: spaces.Space,
     action_feature_space: spaces.Box | None,
 ) -> Block:
     """Validate what a user's `draw` returned against the environment's spaces."""
@@ -96,7 +119,7 @@ def validate_block(
     return CandidateRounds(contexts, rewards * mask, means, features * mask[:, :, None], mask)
 
 
-def validate_contexts(contexts: Any) -> NDArray[Any]:
+def validate_contexts(contexts: ArrayLike) -> Array:
     """Return integers (n,) for a flat array of non-negative integers, else features (n, d)."""
     array = validate_real_array("contexts", contexts)
     if array.ndim == 1 and array.dtype.kind in "biu" and (array >= 0).all():
@@ -108,7 +131,7 @@ def _slice_fields(block: Block, start: int, stop: int) -> list[Any]:
     return [None if field is None else field[start:stop] for field in block]
 
 
-def _concatenate_rows(chunks: Sequence[Any]) -> Any:
+def _concatenate_rows(chunks: Sequence[Contexts]) -> Contexts:
     if chunks[0] is None:
         return None
     if isinstance(chunks[0], np.ndarray):
@@ -122,7 +145,7 @@ def _concatenate_rows(chunks: Sequence[Any]) -> Any:
 
 
 def _validate_features(
-    name: str, values: Any, leading_shape: tuple[int, ...], space: spaces.Space[Any]
+    name: str, values: ArrayLike, leading_shape: tuple[int, ...], space: spaces.Space
 ) -> FloatArray:
     """Return float64 features, rounded to `space.dtype` as the observations will be."""
     shape = leading_shape + (space.shape or ())
@@ -131,13 +154,13 @@ def _validate_features(
     return validate_finite_array(name, rounded, len(shape))
 
 
-def _validate_rewards(name: str, values: Any, shape: tuple[int, int]) -> FloatArray:
+def _validate_rewards(name: str, values: ArrayLike, shape: tuple[int, int]) -> FloatArray:
     rewards = validate_finite_array(name, values, 2, 0, 1)
     _check_shape(name, rewards, shape)
     return rewards
 
 
-def _validate_mask(values: Any, shape: tuple[int, int]) -> BoolArray:
+def _validate_mask(values: ArrayLike, shape: tuple[int, int]) -> BoolArray:
     mask = validate_indices("action_mask", values, 2, ndim=2).astype(bool)
     _check_shape("action_mask", mask, shape)
     if not (has_candidate := mask.any(axis=1)).all():
@@ -149,6 +172,6 @@ def _validate_mask(values: Any, shape: tuple[int, int]) -> BoolArray:
     return mask
 
 
-def _check_shape(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> None:
+def _check_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:
     if array.shape != shape:
         raise ValueError(f"{name} for {shape[0]} rounds must have shape {shape}, not {array.shape}")

@@ -1,15 +1,15 @@
 """Observation spaces."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
+from cb_core.inputs import Array
 from cb_core.validation import format_value
 
+ContextSpace = spaces.Space  # `Discrete` or a flat `Box`
 
-def create_bounding_space(contexts: NDArray[Any]) -> spaces.Space[Any]:
+
+def create_bounding_space(contexts: Array) -> ContextSpace:
     """Return the smallest `Discrete` or `Box` space that contains `contexts`."""
     if contexts.size == 0:
         raise ValueError(f"contexts must not be empty, but their shape is {contexts.shape}")
@@ -18,7 +18,7 @@ def create_bounding_space(contexts: NDArray[Any]) -> spaces.Space[Any]:
     return create_box(contexts.min(axis=0), contexts.max(axis=0))
 
 
-def create_box(low: NDArray[Any], high: NDArray[Any]) -> spaces.Box:
+def create_box(low: Array, high: Array) -> spaces.Box:
     """Return a float64 `Box`, with a margin where `low == high`, of which Gymnasium warns."""
     margin = (low == high) * np.maximum(1, np.abs(low))
     return spaces.Box(low - margin, high + margin, dtype=np.float64)
@@ -30,7 +30,7 @@ def create_symmetric_box(feature_count: int, bound: float = 1.0) -> spaces.Box:
 
 
 def create_candidate_space(
-    context_space: spaces.Space[Any], action_feature_space: Any, slot_count: int
+    context_space: ContextSpace, action_feature_space: object, slot_count: int
 ) -> spaces.Dict:
     """Return the space of a context with `slot_count` candidates, which are padded with zeros."""
     if not isinstance(action_feature_space, spaces.Box) or len(action_feature_space.shape) != 1:
@@ -47,7 +47,7 @@ def create_candidate_space(
     )
 
 
-def check_context_space(space: Any) -> None:
+def check_context_space(space: object) -> None:
     if isinstance(space, spaces.Discrete):
         if space.start != 0:
             raise ValueError(f"observation_space must start at 0, not {space}")

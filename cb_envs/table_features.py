@@ -1,6 +1,6 @@
 """The features of a user's table, as a dense matrix or as raw contexts."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -8,27 +8,28 @@ import pandas as pd
 from cb_core.arrays import FloatArray, IntArray, iterate_chunks
 from cb_core.features import FeatureEncoder
 from cb_core.observations import HashedObservation
+from cb_envs.rounds import Contexts
 
 
 class RawContexts:
     """Immutable contexts that stay text or sparse: a Series, a DataFrame or a CSR matrix."""
 
-    def __init__(self, contexts: Any) -> None:
+    def __init__(self, contexts: Contexts) -> None:
         self.contexts = contexts
         self.encoder = FeatureEncoder.create_dense()
         self.encoder.fit(contexts)
 
-    def take_rows(self, row_indices: IntArray) -> Any:
+    def take_rows(self, row_indices: IntArray) -> Contexts:
         if isinstance(self.contexts, pd.Series | pd.DataFrame):
             return self.contexts.take(row_indices).reset_index(drop=True)
         return self.contexts[row_indices]
 
-    def create_observations(self, batch: Any) -> list[HashedObservation]:
+    def create_observations(self, batch: Contexts) -> list[HashedObservation]:
         """Return one observation for each row of `batch`, a result of `take_rows`."""
         rows = batch.to_dict("records") if isinstance(batch, pd.DataFrame) else batch
         return list(map(HashedObservation, self.encoder.encode_batch(batch).dense, rows))
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
 
 

@@ -10,9 +10,9 @@ from cb_agents.interface.locking import track_agent
 from cb_agents.interface.resolver import Resolver
 from cb_agents.serialization import save_object
 from cb_core.atomic import FilePath
-from cb_core.parameters import format_constructor_call
+from cb_core.parameters import format_constructor_call, get_parameters
 from cb_core.random_streams import Stream
-from cb_core.validation import validate_number_in_range
+from cb_core.validation import format_value, validate_number_in_range
 
 
 class DelegatingAgent:
@@ -91,3 +91,22 @@ class DelegatingAgent:
 
     def __repr__(self) -> str:
         return format_constructor_call(self)
+
+
+def apply_settings(agent: Agent, settings: dict[str, object]) -> Agent:
+    """Return `agent`, or an untrained copy with these arguments if they differ from its own."""
+    if not isinstance(agent, Agent):
+        raise TypeError(
+            f"agent must be a single-action Agent, such as LinUCB(), not {format_value(agent)}"
+        )
+    changes = {
+        name: value for name, value in settings.items() if value != getattr(agent, name, None)
+    }
+    for name, value in changes.items():
+        is_fixed = name == "n_actions" and agent.n_actions is not None
+        if is_fixed or name not in get_parameters(agent) or getattr(agent, "is_initialized", True):
+            raise ValueError(
+                f"{name} is {value}, but agent={agent!r} has {getattr(agent, name, None)}; "
+                f"leave out {name}, or construct the agent with the same"
+            )
+    return type(agent)(**get_parameters(agent) | changes) if changes else agent

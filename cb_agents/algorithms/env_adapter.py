@@ -2,29 +2,32 @@
 
 import copy
 import inspect
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
-from numpy.typing import NDArray
 
 from cb_agents.interface.requests import OBSERVATION_KEYS
 from cb_agents.policies.base import PolicyClass, adapt_policy_class
 from cb_agents.policies.named import create_named_policy_class
+from cb_core.inputs import Array
 from cb_core.validation import format_value
 from cb_envs import SAMPLE_SEED, BanditEnv
 
-Env = gym.Env[Any, Any]
+Env = gym.Env
+Policies = PolicyClass | str  # a class or its name
 
 DEFAULT_HORIZON = 10_000
+GRID_SIZE = 16  # the intervals into which an agent with fixed actions divides a continuous range
 CONTEXT_SAMPLE_SIZE = 1024  # for the thresholds of stumps
 TREE_SAMPLE_SIZE = 2**14  # for the splits of a tree, which has far more of them
 PASS_THROUGH_WRAPPERS = gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing
 
 
-def resolve_env(env: Any, horizon: int | None = None, /, **settings: Any) -> Env:
+def resolve_env(env: object, horizon: int | None = None, /, **settings: Any) -> Env:
     """Return `env`, or create it from its id, passing `horizon` if its constructor takes one."""
     if isinstance(env, gym.Env):
         return env
@@ -45,11 +48,12 @@ def resolve_env(env: Any, horizon: int | None = None, /, **settings: Any) -> Env
     return created_env
 
 
-def load_env_constructor(entry_point: Any) -> Any:
-    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+def load_env_constructor(entry_point: object) -> Callable[..., Env]:
+    constructor = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    return cast(Callable[..., Env], constructor)
 
 
-def get_single_env(env: Any) -> Any:
+def get_single_env(env: object) -> object:
     """Return one sub-environment of a vector environment, and any other value unchanged."""
     unwrapped = getattr(env, "unwrapped", None)
     if isinstance(unwrapped, gym.vector.SyncVectorEnv):
@@ -68,10 +72,35 @@ def get_default_horizon(env: Env) -> int | None:
 
 
 def get_action_count(env: Env) -> int:
+    """Return the number of actions, of a slate's items, or of intervals of a continuous action."""
     space = env.action_space
-    if not isinstance(space, spaces.Discrete) or space.start != 0:
-        raise TypeError(f"env.action_space must be Discrete and start at 0, not {space}")
-    return int(space.n)
+    if isinstance(space, spaces.Discrete) and space.start == 0:
+        return int(space.n)
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
+        if len(set(space.nvec)) == 1 and not space.start.any():
+            return int(space.nvec[0])
+    elif isinstance(space, spaces.Box) and space.shape == (1,) and space.is_bounded():
+        return GRID_SIZE
+    raise TypeError(
+        "env.action_space must be Discrete and start at 0, MultiDiscrete with equal sizes (a "
+        f"slate) or a bounded Box of shape (1,), not {space}"
+    )
+
+
+def has_discrete_actions(env: Env) -> bool:
+    """Whether an action is one index, as opposed to a slate or a continuous action."""
+    return isinstance(env.action_space, spaces.Discrete)
+
+
+def get_slate_size(env: Env) -> int | None:
+    space = env.action_space
+    return len(space.nvec) if isinstance(space, spaces.MultiDiscrete) else None
+
+
+def get_action_bounds(env: Env) -> tuple[float, float] | None:
+    """Return the lowest and the highest action, if actions are continuous."""
+    space = env.action_space
+    return (space.low.item(0), space.high.item(0)) if isinstance(space, spaces.Box) else None
 
 
 def has_candidates(env: Env) -> bool:
@@ -85,7 +114,7 @@ def has_raw_contexts(env: Env) -> bool:
     return getattr(env.unwrapped, "has_raw_contexts", False)
 
 
-def get_context_space(env: Env) -> spaces.Space[Any]:
+def get_context_space(env: Env) -> spaces.Space:
     space: Any = env.observation_space
     return space["context"] if has_candidates(env) else space
 
@@ -109,23 +138,25 @@ def get_block_source(env: Env) -> BanditEnv | None:
     return env if inherits_methods(env, BanditEnv, "reset", "step") else None
 
 
-def inherits_methods(instance: Any, base: type, *names: str) -> bool:
+def inherits_methods(instance: object, base: type, *names: str) -> bool:
     """Whether `instance` overrides none of these methods of `base`."""
     return all(
         getattr(getattr(instance, name), "__func__", None) is getattr(base, name) for name in names
     )
 
 
-def sample_contexts(env: Env, count: int = CONTEXT_SAMPLE_SIZE) -> NDArray[Any]:
+def sample_contexts(env: Env, count: int = CONTEXT_SAMPLE_SIZE) -> Array:
     """Return a deterministic sample of up to `count` contexts, without advancing `env`."""
     if (block_source := get_block_source(env)) is not None:
         return block_source.sample_contexts(count)
     env_copy, contexts = copy.deepcopy(env), []
+    env_copy.action_space.seed(SAMPLE_SEED)
     action_count, is_masked = get_action_count(env), has_candidates(env)
     for t in range(min(count, getattr(env.unwrapped, "max_rounds", None) or count)):
         observation, _ = env_copy.reset(seed=None if t else SAMPLE_SEED)
         contexts.append(np.array(observation["context"] if is_masked else observation))
-        env_copy.step(int(np.argmax(observation["action_mask"])) if is_masked else t % action_count)
+        index = int(np.argmax(observation["action_mask"])) if is_masked else t % action_count
+        env_copy.step(index if has_discrete_actions(env) else env_copy.action_space.sample())
     return np.array(contexts)
 
 
@@ -147,7 +178,7 @@ def create_default_policies(env: Env) -> PolicyClass:
     return _create_policy_class(get_default_class_name(env), env)
 
 
-def validate_policy_class(name: str, policies: Any, env: Env) -> PolicyClass:
+def validate_policy_class(name: str, policies: Policies, env: Env) -> PolicyClass:
     """Accept a policy class whose dimensions match `env`, or the name of a built-in class."""
     if isinstance(policies, str):
         return _create_policy_class(policies, env)

@@ -1,11 +1,14 @@
 """Agents by name, built to fit an environment."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
+
+import gymnasium as gym
 
 from cb_agents.algorithms import env_adapter
 from cb_agents.algorithms.auto import Auto
-from cb_agents.algorithms.env_adapter import Env
+from cb_agents.algorithms.continuous import ContinuousAgent
+from cb_agents.algorithms.env_adapter import Env, Policies
 from cb_agents.algorithms.exponential_weights.exp3 import Exp3
 from cb_agents.algorithms.exponential_weights.exp4 import Exp4
 from cb_agents.algorithms.exponential_weights.exp4p import Exp4P
@@ -24,14 +27,20 @@ from cb_agents.algorithms.regression.presets import (
     LinUCB,
     SquareCB,
 )
+from cb_agents.algorithms.slates import SlateAgent
 from cb_agents.algorithms.uniform import Uniform
+from cb_agents.interface.agent import Agent
 from cb_agents.serialization.classes import find_class_name, register_class
 from cb_core.parameters import get_signature_parameters
 from cb_core.validation import (
     validate_positive_integer,
 )
 
-BUILT_IN_AGENTS: dict[str, Callable[..., Any]] = {
+AnyAgent: TypeAlias = Any  # an object with `act` and `observe`
+Constructor = Callable[..., AnyAgent]
+Settings = dict[str, Any]
+
+BUILT_IN_AGENTS: dict[str, Constructor] = {
     "uniform": Uniform,
     "exp3": Exp3,
     "exp4": Exp4,
@@ -59,11 +68,15 @@ def names() -> list[str]:
     return list(_constructors)
 
 
-def register(name: str, constructor: Callable[..., Any]) -> None:
+def register(name: str, constructor: Constructor) -> None:
     """Register a class, or a function that creates agents, under a name.
 
     It is called with whichever of these arguments it names: `n_actions`, `n_contexts`,
-    `n_features`, `policies`, `horizon`, `seed` and `env`.
+    `n_features`, `policies`, `horizon`, `seed`, `env`, `slate_size`, `low` and `high`.
+
+    Args:
+        name: for `make`, `evaluate`, `compare` and the command.
+        constructor: the class or function.
     """
     if not isinstance(name, str) or not callable(constructor):
         raise TypeError(f"register takes a name and a class, not {name!r} and {constructor!r}")
@@ -74,7 +87,7 @@ def register(name: str, constructor: Callable[..., Any]) -> None:
     _constructors[name] = constructor
 
 
-def get_constructor(name: str) -> Callable[..., Any]:
+def get_constructor(name: str) -> Constructor:
     if name not in _constructors:
         raise ValueError(f"no agent is named {name!r}; the names are {', '.join(names())}")
     return _constructors[name]
@@ -82,16 +95,25 @@ def get_constructor(name: str) -> Callable[..., Any]:
 
 def make(
     name: str,
-    env: Any,
+    env: str | Env | gym.vector.VectorEnv,
     horizon: int | None = None,
     seed: int | None = None,
-    policies: Any = None,
-    **settings: Any,
-) -> Any:
-    """Build the named agent to fit an environment, an id or a vector environment.
+    policies: Policies | None = None,
+    **settings: object,
+) -> AnyAgent:
+    """Build the named agent to fit an environment.
 
-    An agent that learns over a class gets `policies`, or else the default class. One that needs a
-    horizon and is given none gets the environment's default horizon, or else 10,000.
+    Args:
+        name: one of `names()`.
+        env: an environment, an id or a vector environment.
+        horizon: for an agent that needs one; by default the environment's, or else 10,000.
+        seed: fixes the agent's draws.
+        policies: for an agent that learns over a class; by default the environment's class.
+        settings: other arguments of the agent's constructor.
+
+    Returns:
+        The agent. For slates it is inside a `SlateAgent`. For continuous actions, "auto" is a
+        `ContinuousAgent`, and any other agent plays a grid of 16 intervals inside one.
 
     >>> make("linucb", "cb/Tabular-v0", alpha=0.5)
     LinUCB(n_actions=4, alpha=0.5, n_contexts=8)
@@ -105,13 +127,16 @@ def make(
 
 
 def construct_agent(
-    constructor: Callable[..., Any],
+    constructor: Constructor,
     env: Env,
     horizon: int | None,
     seed: int | None,
-    policies: Any,
-    settings: dict[str, Any],
-) -> Any:
+    policies: Policies | None,
+    settings: Settings,
+) -> AnyAgent:
+    """Call `constructor` with the properties of `env` that it names, and with `settings`."""
+    if constructor is Auto and env_adapter.get_action_bounds(env):
+        constructor = ContinuousAgent
     signature = get_signature_parameters(constructor)
     if "policies" in signature and policies is None:
         policies = env_adapter.create_default_policies(env)
@@ -126,11 +151,25 @@ def construct_agent(
         "seed": seed,
         "env": env,
     }
+    if slate_size := env_adapter.get_slate_size(env):
+        available["slate_size"] = slate_size
+    if bounds := env_adapter.get_action_bounds(env):
+        available["low"], available["high"] = bounds
     if constructor in BUILT_IN_AGENTS.values() and (unknown := settings.keys() - signature.keys()):
         known = [name for name in signature if name not in ("n_actions", "policies")]
         raise TypeError(
             f"{constructor.__name__} has no setting {min(unknown)!r}; it takes {', '.join(known)}"
         )
-    return constructor(
-        **{name: available[name] for name in available if name in signature} | settings
-    )
+    arguments = {name: available[name] for name in available if name in signature}
+    return wrap_agent(constructor(**arguments | settings), env, seed)
+
+
+def wrap_agent(agent: AnyAgent, env: Env, seed: int | None) -> AnyAgent:
+    """Let a single-action `Agent` play slates or continuous actions, if `env` has those."""
+    if not isinstance(agent, Agent):
+        return agent
+    if slate_size := env_adapter.get_slate_size(env):
+        return SlateAgent(slate_size, agent=agent, seed=seed)
+    if bounds := env_adapter.get_action_bounds(env):
+        return ContinuousAgent(*bounds, agent=agent, seed=seed)
+    return agent

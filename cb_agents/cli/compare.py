@@ -3,6 +3,8 @@
 examples:
   cbgym compare data.csv --label species --agents linucb exp4 --seeds 5 --out results/
   cbgym compare searches.csv --query search_id --label relevance
+  cbgym compare houses.csv --label price --objective price
+  cbgym compare articles.csv --label tags --slate-size 3
   cbgym compare cb/Linear-v0 --set n_actions=10 --agents auto linucb:alpha=0.3,ridge=5
 """
 
@@ -17,7 +19,12 @@ from cb_agents.cli import options, policy_selection
 from cb_agents.evaluation import compare
 from cb_agents.policies.named import POLICY_CLASS_NAMES
 
-TABLE_OPTIONS = "label", "query", "ignore", "keep", "decimal", "encoding"
+TABLE_OPTIONS = "label", "query", "ignore", "keep", "decimal", "encoding", "objective", "slate_size"
+TABLE_ENV_IDS = {
+    "query": "cb/Ranking-v0",
+    "objective": "cb/Regression-v0",
+    "slate_size": "cb/MultiLabel-v0",
+}  # by the option that selects it
 ENV_ID_PATTERN = re.compile(r"cb/.*|.*-v\d+")
 
 
@@ -26,6 +33,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("source", help="a table (CSV, Parquet, JSON Lines or xlsx) or an environment id")
     add("--label", metavar="COLUMN", help="the column of class labels (default: the last)")
     add("--query", metavar="COLUMN", help="rank: rows with one value here are a round's candidates")
+    add("--objective", choices=("dose", "price"), help="the label is a number: choose a number")
+    add("--slate-size", type=int, metavar="N", help="a row has several labels: choose N of them")
     options.add_table_arguments(parser)
     add("--set", nargs="+", default=[], metavar="NAME=VALUE", help="the environment's arguments")
     add(
@@ -98,19 +107,24 @@ def _get_default_agents(env: Env) -> tuple[str, ...]:
     if env_adapter.has_raw_contexts(env):  # a ridge model's cost is quadratic in the features
         return "auto", "squarecb", "uniform"
     regression_agents = "auto", "linucb", "lints", "squarecb"
-    if env_adapter.has_candidates(env):
+    if env_adapter.has_candidates(env) or not env_adapter.has_discrete_actions(env):
         return *regression_agents, "uniform"
     return *regression_agents, "exp4", "uniform"
 
 
 def _create_env(args: Namespace) -> tuple[str, Env]:
     """Return the label and the environment that `args.source` names."""
-    settings = {name: getattr(args, name) for name in TABLE_OPTIONS if getattr(args, name)}
+    settings = {
+        name: getattr(args, name) for name in TABLE_OPTIONS if getattr(args, name) not in (None, [])
+    }
     settings |= options.parse_settings(args.set)
     path = Path(args.source)
     if path.exists() or not ENV_ID_PATTERN.fullmatch(args.source):
         label, settings["data"] = path.name, path
-        env_id = "cb/Ranking-v0" if args.query else "cb/Classification-v0"
+        env_ids = [env_id for name, env_id in TABLE_ENV_IDS.items() if name in settings]
+        if len(env_ids) > 1:
+            raise ValueError("pass at most one of --query, --objective and --slate-size")
+        env_id = env_ids[0] if env_ids else "cb/Classification-v0"
     else:
         label = env_id = args.source
     env = env_adapter.resolve_env(env_id, args.horizon, **settings)

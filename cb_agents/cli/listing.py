@@ -2,7 +2,6 @@
 
 import inspect
 from argparse import ArgumentParser, Namespace
-from typing import Any
 
 import gymnasium as gym
 
@@ -34,12 +33,14 @@ def run_command(args: Namespace) -> None:
     print(f"  policy classes: {', '.join(POLICY_CLASS_NAMES)}")
 
 
-def _is_gymnasium_entry_point(entry_point: Any) -> bool:
+def _is_gymnasium_entry_point(entry_point: object) -> bool:
     module_name = entry_point if isinstance(entry_point, str) else entry_point.__module__
     return module_name.startswith("gymnasium.")
 
 
-def _format_constructors(title: str, constructors: dict[str, Any], hidden: tuple[str, ...]) -> str:
+def _format_constructors(
+    title: str, constructors: dict[str, registry.Constructor], hidden: tuple[str, ...]
+) -> str:
     names, descriptions = [], []
     for name, constructor in constructors.items():
         names.append(name)

@@ -5,8 +5,8 @@ import re
 from argparse import ArgumentParser
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+from cb_agents.algorithms.registry import Settings
 from cb_agents.evaluation import Comparison
 from cb_core.atomic import write_atomically
 
@@ -28,7 +28,7 @@ def add_table_arguments(parser: ArgumentParser) -> None:
     add("--encoding", metavar="NAME", help="the text encoding, such as cp1252 (default: detected)")
 
 
-def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
+def parse_settings(assignments: Iterable[str]) -> Settings:
     """Parse `name=value` strings. A value is a Python literal, or else a string."""
     settings = {}
     for assignment in assignments:
@@ -42,7 +42,7 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
     return settings
 
 
-def parse_agent(text: str) -> tuple[str, dict[str, Any]]:
+def parse_agent(text: str) -> tuple[str, Settings]:
     """Parse `name`, or `name:setting=value,setting=value`."""
     name, *assignments = re.split(r":|,(?=\w+=)", text)
     return name, parse_settings(assignments)

@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-from typing import Any
 
 from cb_agents.algorithms import env_adapter, registry
 from cb_agents.algorithms.env_adapter import Env
 from cb_core.parameters import get_signature_parameters
 
-AgentSpecification = tuple[str, dict[str, Any]]  # the name and the settings
+AgentSpecification = tuple[str, registry.Settings]  # the name and the settings
 
 # In order of preference. A stump predicts at most two classes, so it rarely fits a table.
 TABLE_CLASS_NAMES = "linear", "trees", "stumps"

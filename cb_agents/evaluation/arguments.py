@@ -1,11 +1,11 @@
 """Validation of the arguments that `evaluate`, `compare` and `RegretRecorder` share."""
 
-import numbers
-from typing import Any
+from collections.abc import Iterable
 
 from cb_agents.algorithms import env_adapter
-from cb_agents.algorithms.env_adapter import Env
+from cb_agents.algorithms.env_adapter import Env, Policies
 from cb_agents.policies.base import PolicyClass
+from cb_agents.policies.constant import ConstantPolicies
 from cb_core.validation import (
     format_value,
     validate_integer,
@@ -17,9 +17,9 @@ MAX_SEED_COUNT = 10**6
 MAX_HORIZON = 10**14
 
 
-def validate_seeds(seeds: Any) -> list[int]:
+def validate_seeds(seeds: int | Iterable[int]) -> list[int]:
     """Accept a number of seeds, or an iterable of distinct seeds."""
-    if isinstance(seeds, numbers.Number):
+    if not isinstance(seeds, Iterable):
         seed_count = validate_positive_integer("seeds", seeds)
         validate_number_in_range("seeds", seed_count, 1, MAX_SEED_COUNT)
         return list(range(seed_count))
@@ -32,7 +32,7 @@ def validate_seeds(seeds: Any) -> list[int]:
 
 
 def resolve_env_and_horizon(
-    env: Any, horizon: int | None, agent_horizon: Any = None
+    env: str | Env, horizon: int | None, agent_horizon: object = None
 ) -> tuple[Env, int]:
     """Create the environment if `env` is an id, and apply the default to `horizon`."""
     if horizon is not None:
@@ -54,15 +54,26 @@ def resolve_env_and_horizon(
     return env, horizon
 
 
-def validate_optional_class(name: str, policies: Any, env: Env) -> PolicyClass | None:
+def validate_optional_class(name: str, policies: Policies | None, env: Env) -> PolicyClass | None:
     return None if policies is None else env_adapter.validate_policy_class(name, policies, env)
 
 
-def resolve_comparator(env: Env, against: Any, fallback: PolicyClass | None) -> PolicyClass | None:
+def resolve_comparator(
+    env: Env, against: Policies | None, fallback: PolicyClass | None
+) -> PolicyClass | None:
     """Return the comparator class: `against`, else `fallback`, else the default class of `env`.
 
-    An environment with candidates has none, because a policy maps a context to a fixed action.
+    Candidates and slates have none, because a policy maps a context to one fixed action. That of
+    continuous actions is the environment's `constant_actions`.
     """
+    if not env_adapter.has_discrete_actions(env):
+        constant_actions = getattr(env.unwrapped, "constant_actions", None)
+        if against is not None and (constant_actions is None or against != "constant"):
+            raise ValueError(
+                f"against={format_value(against)} does not apply to the action space "
+                f"{env.action_space}; omit it"
+            )
+        return None if constant_actions is None else ConstantPolicies(len(constant_actions))
     if env_adapter.has_candidates(env):
         if against is not None:
             raise ValueError(

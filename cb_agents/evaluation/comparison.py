@@ -1,6 +1,7 @@
 """The results of a sweep, and their ranking."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -8,9 +9,11 @@ from cb_agents.evaluation.formatting import format_table
 from cb_agents.evaluation.intervals import compute_half_width, format_interval
 from cb_agents.evaluation.result import Result
 from cb_core.arrays import FloatArray
+from cb_core.inputs import Array
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MAX_PRINTED_FAILURES = 10
@@ -33,7 +36,7 @@ class Comparison:
 
     `comparison[agent_label, env_label]` is one `Result`.
 
-    Attributes:
+    Args:
         results: one per agent and environment.
         failures: the runs that raised an exception, which no result includes.
     """
@@ -65,15 +68,17 @@ class Comparison:
 
     def plot(
         self,
-        axes: Any = None,
+        axes: "Axes | Sequence[Axes] | Array | None" = None,
         *,
         metric: str | None = None,
         bound: bool | None = None,
         log: bool = False,
     ) -> "Figure":
-        """Plot one panel per environment, on `axes` if given, and return the figure.
+        """Plot one panel per environment, and return the figure.
 
-        `metric`, `bound` and `log` are as in `Result.plot`; the defaults apply to each panel.
+        Args:
+            axes: existing axes, one for each environment.
+            metric, bound, log: as in `Result.plot`; the defaults apply to each panel.
         """
         from cb_agents.evaluation.plots import PlotOptions, plot_panels
 
@@ -119,7 +124,7 @@ def _format_ranking(results: list[Result]) -> str:
     if best.regret is None:
         note = f"Regret is unknown, because {best.why_no_regret}."
     else:
-        note = f"Regret is {best.metadata.format_comparator()}."
+        note = f"Regret is {best.format_comparator()}."
     table = format_table(columns, left_aligned=("agent",))
     lines = f"{best.env}: {best.format_size()}", table, note, _format_significance(ranked)
     return "\n".join(filter(None, lines))

@@ -5,15 +5,14 @@ import inspect
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from cb_core.validation import validate_integer
 
-Delay = int | Callable[..., Any]
-Feedback = tuple[Any, Any, Any]  # the arguments of `observe`: context, action and reward
+Delay = int | Callable[..., float]
+ObservedRound = tuple[object, object, object]  # the arguments of `observe`
 
 
-def validate_delay(delay: Any) -> Delay:
+def validate_delay(delay: Delay) -> Delay:
     """Accept a number of rounds, or a function of `(reward)` or `(reward, round_index)`."""
     if not callable(delay):
         return validate_integer("delay", delay)
@@ -32,11 +31,13 @@ class FeedbackQueue:
         self._delay = copy.deepcopy(delay)  # a callable object may keep state, which is per run
         self._takes_round_index = callable(delay) and _count_required_arguments(delay) == 2
         self._horizon = horizon
-        self._pending: defaultdict[float, list[Feedback]] = defaultdict(list)
+        self._pending: defaultdict[float, list[ObservedRound]] = defaultdict(list)
 
-    def advance_round(self, round_index: int, feedback: Feedback) -> Sequence[Feedback]:
+    def advance_round(
+        self, round_index: int, reward: float, feedback: ObservedRound
+    ) -> Sequence[ObservedRound]:
         """Add the feedback of this round, and return all that is now due, oldest first."""
-        due_index = round_index + self._compute_delay(float(feedback[2]), round_index)
+        due_index = round_index + self._compute_delay(reward, round_index)
         if due_index < self._horizon:
             self._pending[due_index].append(feedback)
         return self._pending.pop(round_index, ())
@@ -50,7 +51,7 @@ class FeedbackQueue:
         return validate_integer(f"delay for reward={reward:g}", delay)
 
 
-def _count_required_arguments(function: Callable[..., Any]) -> int:
+def _count_required_arguments(function: Callable[..., float]) -> int:
     return sum(
         parameter.default is parameter.empty and parameter.kind < parameter.VAR_POSITIONAL
         for parameter in inspect.signature(function).parameters.values()

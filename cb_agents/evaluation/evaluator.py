@@ -1,11 +1,11 @@
 """Evaluation of one agent on one environment, over several seeds."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from cb_agents.algorithms import env_adapter
+from cb_agents.algorithms.env_adapter import Env, Policies
 from cb_agents.evaluation import arguments
-from cb_agents.evaluation.agent_factory import AgentFactory
+from cb_agents.evaluation.agent_factory import AgentFactory, AgentSpecification
 from cb_agents.evaluation.delays import Delay, validate_delay
 from cb_agents.evaluation.progress import show_progress
 from cb_agents.evaluation.result import Result, RunMetadata
@@ -15,12 +15,12 @@ from cb_agents.policies.base import PolicyClass
 
 
 def evaluate(
-    agent: Any,
-    env: Any,
+    agent: AgentSpecification,
+    env: str | Env,
     horizon: int | None = None,
     seeds: int | Iterable[int] = 1,
-    policies: Any = None,
-    against: Any = None,
+    policies: Policies | None = None,
+    against: Policies | None = None,
     record: bool = False,
     delay: Delay = 0,
 ) -> Result:
@@ -44,6 +44,9 @@ def evaluate(
         record: store every round, for `Result.actions` and `Result.to_log`.
         delay: the number of rounds by which each reward is delayed, or a function of `(reward)` or
             `(reward, round_index)` that returns it. A reward with delay `math.inf` is dropped.
+
+    Returns:
+        The reward and the regret of each seed, over time.
 
     >>> result = evaluate("exp4", "cb/Tabular-v0", horizon=1_000, seeds=3)
     >>> result.regret.shape, bool(result.regret.mean() < result.bound)

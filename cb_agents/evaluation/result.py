@@ -1,6 +1,6 @@
 """The result of an evaluation."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from cb_core.arrays import FloatArray, IntArray
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+Curve: TypeAlias = Any  # an array by seed, or None if it is unknown
+
+CONSTANT_ACTIONS = "evenly spaced constant actions"
 
 
 class RunMetadata(NamedTuple):
@@ -32,7 +36,9 @@ class RunMetadata(NamedTuple):
         cls, agent_label: str, env_label: str, env: Env, comparator: PolicyClass | None
     ) -> Self:
         against = ""
-        if comparator is not None:
+        if comparator is not None and env_adapter.get_action_bounds(env):
+            against = f"{comparator.size_description} {CONSTANT_ACTIONS}"
+        elif comparator is not None:
             against = f"{comparator!r} ({comparator.size_description} policies)"
         return cls(
             agent_label,
@@ -52,6 +58,10 @@ class RunMetadata(NamedTuple):
 class Result:
     """The runs of one agent on one environment. Arrays have one entry, or one row, per seed.
 
+    Args:
+        metadata: the labels of the agent, the environment and the comparator.
+        runs: one for each seed.
+
     Attributes:
         rounds: the checkpoints, as round counts from 1 to the horizon.
         total_reward: the agent's cumulative reward; `reward_curve` has it at each checkpoint, and
@@ -63,7 +73,7 @@ class Result:
         pseudo_regret: the regret in mean rewards against each round's best available action.
             None if the environment does not report means.
         bound: the agent's proven regret bound, or None if none applies.
-        actions: seeds × rounds, with `record=True`.
+        actions: seeds × rounds (× positions, for slates), with `record=True`.
     """
 
     def __init__(self, metadata: RunMetadata, runs: list[Run]) -> None:
@@ -83,7 +93,7 @@ class Result:
         self.upper_regret_curve = self._compute_regret("best_action_reward")
         self.pseudo_regret_curve = self._stack_field("pseudo_regret")
         bounds = self._stack_field("bound")  # by seed, as a bound may depend on the best policy
-        self.bound_curve: Any = None if bounds is None else bounds.mean(axis=0)
+        self.bound_curve: Curve = None if bounds is None else bounds.mean(axis=0)
         self.bound = None if bounds is None else float(bounds[:, -1].mean())
         self.total_reward = _get_final_values(self.reward_curve)
         self.regret = _get_final_values(self.regret_curve)
@@ -91,11 +101,11 @@ class Result:
         self.pseudo_regret = _get_final_values(self.pseudo_regret_curve)
         self.actions = self._stack_field("actions")
 
-    def _stack_field(self, name: str) -> Any:
+    def _stack_field(self, name: str) -> Curve:
         rows = [getattr(run, name) for run in self.runs]
         return None if any(row is None for row in rows) else np.array(rows)
 
-    def _compute_regret(self, comparator_field: str) -> Any:
+    def _compute_regret(self, comparator_field: str) -> Curve:
         comparator_curve = self._stack_field(comparator_field)
         return None if comparator_curve is None else comparator_curve - self.reward_curve
 
@@ -126,6 +136,11 @@ class Result:
         run: Any = self.runs[0 if seed is None else self.seeds.index(seed)]
         if run.actions is None:
             raise ValueError("the rounds were not recorded; call evaluate with record=True")
+        if run.decisions is not None:
+            sources = {"candidates": run.candidates, "masks": run.masks}
+            if run.candidates is None and run.actions.ndim == 2:
+                sources["n_actions"] = self.metadata.action_count
+            return Log(run.contexts, list(run.decisions), run.feedback, **sources)
         if np.isnan(run.probabilities).any():
             raise ValueError(
                 f"the actions of {self.agent} have no .probability, which a log requires; "
@@ -154,6 +169,7 @@ class Result:
 
         Args:
             ax: existing axes. All the results on them show the same metric.
+            label: the legend entry; by default the agent's.
             metric: "regret", "pseudo_regret" or "reward" (the mean per round so far). The default
                 is the first of these that is known, except that regret is skipped if an agent
                 outperforms the comparator.
@@ -164,6 +180,13 @@ class Result:
         from cb_agents.evaluation.plots import PlotOptions, plot_result
 
         return plot_result(self, ax, label or self.agent, PlotOptions(metric, bound, log))
+
+    def format_comparator(self) -> str:
+        """Describe what `regret` is measured against."""
+        if not self.metadata.against.endswith(CONSTANT_ACTIONS):
+            return self.metadata.format_comparator()
+        reward = (self.regret + self.total_reward).mean() / self.horizon
+        return f"against the best of {self.metadata.against}, which earns {reward:.3f} per round"
 
     def format_size(self) -> str:
         seed_count = len(self.seeds)
@@ -178,7 +201,7 @@ class Result:
             regret = format_interval(self.regret)
             if self.upper_regret is not None:
                 regret = f"at least {regret}, at most {format_interval(self.upper_regret)}"
-            lines |= {"regret": regret, "": self.metadata.format_comparator()}
+            lines |= {"regret": regret, "": self.format_comparator()}
         if self.pseudo_regret is not None:
             lines["pseudo-regret"] = format_interval(self.pseudo_regret)
         if self.bound is not None:
@@ -188,5 +211,5 @@ class Result:
         return "\n".join([title, *(f"  {name:<14}{text}" for name, text in lines.items())])
 
 
-def _get_final_values(curves: FloatArray | None) -> Any:
+def _get_final_values(curves: FloatArray | None) -> Curve:
     return None if curves is None else curves[:, -1].copy()

@@ -1,9 +1,10 @@
 """The data of one run."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from cb_core.arrays import BoolArray, FloatArray, IntArray
+from cb_core.inputs import Array
+from cb_envs.rounds import Contexts
 
 
 @dataclass
@@ -21,9 +22,12 @@ class Run:
     why_no_regret: str = ""
 
     # With record=True, one entry per round.
-    contexts: Any = None
-    actions: IntArray | None = None
+    contexts: Contexts = None
+    actions: Array | None = None
     rewards: FloatArray | None = None
     probabilities: FloatArray | None = None
     candidates: FloatArray | None = None
     masks: BoolArray | None = None
+    # Of slates and continuous actions: what `act` returned, and the rewards that `observe` got.
+    decisions: Array | None = None  # of objects
+    feedback: FloatArray | None = None

@@ -1,23 +1,22 @@
 """Execution of one run: one agent on one environment with one seed."""
 
 import copy
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cb_agents.algorithms import env_adapter
 from cb_agents.algorithms.env_adapter import Env
 from cb_agents.algorithms.policy_class_agent import BoundContext, PolicyClassAgent
+from cb_agents.algorithms.registry import AnyAgent
 from cb_agents.evaluation.agent_factory import CreatedAgent
-from cb_agents.evaluation.blocks import Block, copy_if_mutable
+from cb_agents.evaluation.blocks import PlayedRounds, copy_if_mutable, create_action_validator
 from cb_agents.evaluation.delays import Delay, FeedbackQueue
 from cb_agents.evaluation.progress import ProgressCallback, ignore_progress
 from cb_agents.evaluation.regret_accumulator import RegretAccumulator, select_actions
 from cb_agents.evaluation.run import Run
 from cb_agents.policies.base import PolicyClass
 from cb_agents.runtime.compiled_agent import CompiledAgent
-from cb_core.validation import validate_index
 from cb_envs import BanditEnv
 
 PROGRESS_INTERVAL = 256  # rounds between progress reports in the step loop
@@ -41,8 +40,7 @@ def run_agent(
 ) -> Run:
     """Train `created.agent` in place, on a copy of the environment."""
     agent, env = created.agent, copy.deepcopy(config.env)
-    action_count = env_adapter.get_action_count(env)
-    accumulator = RegretAccumulator(config.comparator, action_count, config.record)
+    accumulator = RegretAccumulator(config.comparator, env, config.record)
     is_bound_applicable = _meets_bound_conditions(created, config)  # before the agent learns
     block_source = env_adapter.get_block_source(env)
     if block_source is not None and not config.delay and _supports_blocks(agent):
@@ -63,13 +61,13 @@ def check_episode_ended(terminated: bool, truncated: bool) -> None:
         )
 
 
-def _has_standard_methods(agent: Any) -> bool:
+def _has_standard_methods(agent: AnyAgent) -> bool:
     return isinstance(agent, CompiledAgent) and env_adapter.inherits_methods(
         agent, CompiledAgent, "act", "observe"
     )
 
 
-def _supports_blocks(agent: Any) -> bool:
+def _supports_blocks(agent: AnyAgent) -> bool:
     """Whether `play_rounds` equals single calls. It does not validate the rewards, in [0, 1]."""
     if not _has_standard_methods(agent):
         return False
@@ -87,7 +85,7 @@ def _meets_bound_conditions(created: CreatedAgent, config: RunConfig) -> bool:
     )
 
 
-def _set_bound(run: Run, agent: Any, env: Env, accumulator: RegretAccumulator) -> None:
+def _set_bound(run: Run, agent: AnyAgent, env: Env, accumulator: RegretAccumulator) -> None:
     kind = getattr(env.unwrapped, "kind", None)
     if kind is None or accumulator.tally is None:
         return
@@ -99,7 +97,7 @@ def _set_bound(run: Run, agent: Any, env: Env, accumulator: RegretAccumulator) -
 
 
 def _run_blocks(
-    agent: Any,
+    agent: AnyAgent,
     env: BanditEnv,
     accumulator: RegretAccumulator,
     horizon: int,
@@ -108,11 +106,11 @@ def _run_blocks(
 ) -> None:
     env.reset(seed=seed)
     while remaining_count := horizon - accumulator.round_count:
-        rounds = env.next_rounds(remaining_count)
+        rounds = env.consume_rounds(remaining_count)
         actions, probabilities = agent.play_rounds(
             rounds.contexts, rounds.rewards, rounds.action_features, rounds.action_mask
         )
-        block = Block(
+        block = PlayedRounds(
             rounds.contexts,
             actions,
             select_actions(rounds.rewards, actions),
@@ -127,29 +125,29 @@ def _run_blocks(
 
 
 def _run_steps(
-    agent: Any,
+    agent: AnyAgent,
     env: Env,
     accumulator: RegretAccumulator,
     config: RunConfig,
     seed: int,
     report_progress: ProgressCallback,
 ) -> None:
-    action_count = env_adapter.get_action_count(env)
+    validate_action = create_action_validator(env, "the agent's action")
     queue = FeedbackQueue(config.delay, config.horizon) if config.delay else None
     for t in range(config.horizon):
         observation, _ = env.reset(seed=None if t else seed)
         context, observation = copy_if_mutable(observation), copy_if_mutable(observation)
         action = agent.act(context)
-        index = validate_index("the agent's action", action, action_count)
-        _, reward, terminated, truncated, info = env.step(index)
+        env_action = validate_action(action)
+        _, reward, terminated, truncated, info = env.step(env_action)
         check_episode_ended(terminated, truncated)
-        probability = getattr(action, "probability", math.nan)
-        accumulator.add_step(observation, index, float(reward), probability, info)
+        accumulator.add_step(observation, action, env_action, float(reward), info)
+        feedback = info.get("position_rewards", reward)
         if queue is None:
-            agent.observe(context, action, reward)
+            agent.observe(context, action, feedback)
         else:
-            for feedback in queue.advance_round(t, (context, action, reward)):
-                agent.observe(*feedback)
+            for due in queue.advance_round(t, float(reward), (context, action, feedback)):
+                agent.observe(*due)
         if (t + 1) % PROGRESS_INTERVAL == 0:
             report_progress(PROGRESS_INTERVAL)
     report_progress(config.horizon % PROGRESS_INTERVAL)

@@ -111,6 +111,9 @@ def read_store(directory: FilePath) -> Comparison:
 
     If a later sweep stored a different result with the same labels and horizon, the agent label of
     the earlier result gets the suffix " (earlier 1)", " (earlier 2)" and so on, newest first.
+
+    Args:
+        directory: the `store` of `compare`.
     """
     store = RunStore(directory)
     groups: dict[str, list[StoredRun]] = {}

@@ -9,8 +9,14 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from cb_agents.algorithms import env_adapter
+from cb_agents.algorithms.delegating_agent import DelegatingAgent
+from cb_agents.algorithms.env_adapter import Env, Policies
 from cb_agents.evaluation import arguments
-from cb_agents.evaluation.agent_factory import AgentFactory, is_name_with_settings
+from cb_agents.evaluation.agent_factory import (
+    AgentFactory,
+    AgentSpecification,
+    is_name_with_settings,
+)
 from cb_agents.evaluation.comparison import Comparison, Failure
 from cb_agents.evaluation.delays import Delay, validate_delay
 from cb_agents.evaluation.fingerprint import Fingerprint, compute_fingerprint
@@ -26,6 +32,8 @@ from cb_agents.policies.base import PolicyClass
 from cb_agents.serialization.archive import DamagedFileError
 from cb_core.atomic import FilePath
 from cb_core.validation import validate_number_in_range
+
+PoliciesByLabel = Policies | Mapping[str, Policies | None] | None
 
 MAX_RUN_COUNT = 10**7
 
@@ -51,12 +59,12 @@ class StoreEntry(NamedTuple):
 
 
 def compare(
-    agents: Any,
-    envs: Any,
+    agents: AgentSpecification | Iterable[AgentSpecification],
+    envs: str | Env | Iterable[str | Env] | Mapping[str, str | Env],
     horizon: int | None = None,
     seeds: int | Iterable[int] = 5,
-    policies: Any = None,
-    against: Any = None,
+    policies: PoliciesByLabel = None,
+    against: PoliciesByLabel = None,
     n_jobs: int = 1,
     store: FilePath | None = None,
     delay: Delay = 0,
@@ -69,11 +77,14 @@ def compare(
     Args:
         agents: a list, or a dict by label, of agents in any form that `evaluate` takes.
         envs: a list, or a dict by label, of ids or environments.
-        horizon: as in `evaluate`; so are `seeds` and `delay`.
+        horizon, seeds, delay: as in `evaluate`.
         policies: as in `evaluate`, or a dict by environment label.
         against: likewise. The default is `policies`, never an agent's own class.
         n_jobs: the number of joblib workers, or -1 for all cores. It does not affect the results.
         store: a directory that caches each finished run, until its inputs or code change.
+
+    Returns:
+        A `Result` for each agent and environment. Printing it ranks the agents.
 
     >>> comparison = compare(["uniform", "exp4"], ["cb/Tabular-v0"], horizon=1_000, seeds=3)
     >>> comparison.to_frame().groupby("agent")["regret"].mean().idxmin()
@@ -84,8 +95,8 @@ def compare(
     seeds, delay = arguments.validate_seeds(seeds), validate_delay(delay)
     agents = _assign_labels("agents", agents, _get_agent_label)
     factories = {label: AgentFactory.from_specification(agent) for label, agent in agents.items()}
-    envs = _assign_labels("envs", envs, _get_env_label)
-    problems = _create_problems(envs, horizon, policies, against, delay)
+    envs_by_label = _assign_labels("envs", envs, _get_env_label)
+    problems = _create_problems(envs_by_label, horizon, policies, against, delay)
     run_count = len(problems) * len(factories) * len(seeds)
     validate_number_in_range("the number of runs", run_count, 1, MAX_RUN_COUNT)
     metadata = {
@@ -141,16 +152,20 @@ def _assign_labels(name: str, items: Any, get_label: Callable[[Any], str]) -> di
     return items_by_label
 
 
-def _get_agent_label(agent: Any) -> str:
+def _get_agent_label(agent: AgentSpecification) -> str:
     return AgentFactory.from_specification(agent).label
 
 
-def _get_env_label(env: Any) -> str:
+def _get_env_label(env: str | Env) -> str:
     return env if isinstance(env, str) else env_adapter.get_env_name(env_adapter.resolve_env(env))
 
 
 def _create_problems(
-    envs: dict[str, Any], horizon: int | None, policies: Any, against: Any, delay: Delay
+    envs: dict[str, str | Env],
+    horizon: int | None,
+    policies: PoliciesByLabel,
+    against: PoliciesByLabel,
+    delay: Delay,
 ) -> dict[str, Problem]:
     policies = _expand_by_label("policies", policies, list(envs))
     against = _expand_by_label("against", against, list(envs))
@@ -165,7 +180,9 @@ def _create_problems(
     return problems
 
 
-def _expand_by_label(name: str, value: Any, env_labels: list[str]) -> Mapping[str, Any]:
+def _expand_by_label(
+    name: str, value: PoliciesByLabel, env_labels: list[str]
+) -> Mapping[str, Policies | None]:
     if not isinstance(value, Mapping):
         return dict.fromkeys(env_labels, value)
     if unknown_labels := value.keys() - set(env_labels):
@@ -192,7 +209,7 @@ def _create_store_entries(
 
 def _fingerprint_agent(factory: AgentFactory) -> Fingerprint:
     source = factory.source
-    if isinstance(source, Agent):
+    if isinstance(source, Agent | DelegatingAgent):
         source = source.copy_with_seed(0)
     return compute_fingerprint((source, factory.settings))
 

@@ -1,14 +1,12 @@
 """cb/Sequence-v0"""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from cb_core.arrays import copy_read_only
 from cb_core.validation import check_equal_lengths, validate_finite_array
 from cb_envs.base import BuiltInEnv, sample_row_indices
-from cb_envs.rounds import Rounds, validate_contexts
+from cb_envs.rounds import Contexts, Rounds, validate_contexts
 from cb_envs.spaces import create_bounding_space
 
 
@@ -36,6 +34,6 @@ class SequenceEnv(BuiltInEnv):
     def draw(self, rng: np.random.Generator, start: int, n: int) -> Rounds:
         return Rounds(self.contexts, self.rewards).slice_rows(start, start + n)
 
-    def sample_contexts(self, n: int) -> NDArray[Any]:
+    def sample_contexts(self, n: int) -> Contexts:
         """Sample from the whole sequence, whose first rounds may be unrepresentative."""
         return self.contexts[sample_row_indices(len(self.contexts), n)]

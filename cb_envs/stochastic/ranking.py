@@ -2,13 +2,15 @@
 
 import os
 import re
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cb_core import tables
 from cb_core.arrays import FloatArray, IntArray
+from cb_core.atomic import FilePath
 from cb_core.features import FeatureEncoder
 from cb_core.validation import (
     MAX_MAGNITUDE,
@@ -66,9 +68,9 @@ class RankingEnv(BuiltInEnv):
 
     def __init__(
         self,
-        data: Any = None,
-        query: Any = None,
-        label: Any = None,
+        data: FilePath | pd.DataFrame | None = None,
+        query: Hashable = None,
+        label: Hashable = None,
         n_candidates: int | None = None,
         ignore: tables.ColumnNames = (),
         keep: tables.ColumnNames = (),
@@ -125,12 +127,12 @@ class RankingEnv(BuiltInEnv):
         )
 
 
-def _is_letor_file(path: Any) -> bool:
+def _is_letor_file(path: FilePath) -> bool:
     with tables.open_decompressed(path) as (stream, _):
         return bool(_LETOR_START.match(stream.read(LETOR_DETECTION_BYTES)))
 
 
-def _read_letor_file(path: Any) -> RankingData:
+def _read_letor_file(path: FilePath) -> RankingData:
     from sklearn.datasets import load_svmlight_file
 
     with tables.open_decompressed(path) as (stream, _):
@@ -149,8 +151,8 @@ def _read_letor_file(path: Any) -> RankingData:
 
 def _parse_table(
     frame: pd.DataFrame,
-    query: Any,
-    label: Any,
+    query: Hashable,
+    label: Hashable,
     ignore: tables.ColumnNames,
     keep: tables.ColumnNames,
 ) -> RankingData:
@@ -182,8 +184,8 @@ def _parse_table(
 
 
 def _select_column_name(
-    frame: pd.DataFrame, name: Any, usual_names: tuple[str, ...], default: Any
-) -> Any:
+    frame: pd.DataFrame, name: Hashable, usual_names: tuple[str, ...], default: Hashable
+) -> Hashable:
     if name is not None:
         return name
     return next((name for name in usual_names if tables.has_column(frame, name)), default)

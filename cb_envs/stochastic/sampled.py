@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from cb_core.inputs import Array
 from cb_core.random_streams import create_instance_generator
 from cb_core.validation import (
     MAX_MAGNITUDE,
@@ -18,7 +18,7 @@ from cb_envs.base import BanditEnv
 from cb_envs.rounds import Rounds, validate_contexts
 from cb_envs.spaces import create_bounding_space, create_symmetric_box
 
-Sampler = Callable[[np.random.Generator, int], tuple[Any, ...]]
+Sampler = Callable[[np.random.Generator, int], tuple[Array, ...]]
 SHAPE_INFERENCE_ROUNDS = 16
 CONTEXT_COUNT_INFERENCE_ROUNDS = 20_000
 
@@ -49,7 +49,7 @@ class SampledEnv(BanditEnv):
         self.sampler = sampler
         rng = create_instance_generator(0)
         contexts, rewards, _ = self.draw(rng, 0, SHAPE_INFERENCE_ROUNDS)
-        space: spaces.Space[Any]
+        space: spaces.Space
         if n_contexts is not None:
             space = spaces.Discrete(validate_positive_integer("n_contexts", n_contexts))
         elif contexts.ndim == 1:

@@ -1,5 +1,7 @@
 """The conformance suite, parametrized over all environments."""
 
+import re
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -45,6 +47,10 @@ def get_arrays(observation):
     return list(observation.values()) if isinstance(observation, dict) else [observation]
 
 
+def get_action(env, index):
+    return np.full(env.action_space.shape, index) if env.action_space.shape else index
+
+
 def test_passes_check_env(env):
     check_env(env)
 
@@ -52,10 +58,14 @@ def test_passes_check_env(env):
 def test_passes_stable_baselines_checker(env, recwarn):
     pytest.importorskip("stable_baselines3.common.env_checker").check_env(env)
     # It warns about every 2-D Box, although its policies flatten one.
-    assert all("action_features has an unconventional" in str(item.message) for item in recwarn)
+    # It also prefers actions from -1 to 1, although it rescales any bounded ones.
+    expected = "action_features has an unconventional|symmetric and normalized"
+    assert all(re.search(expected, str(item.message)) for item in recwarn)
 
 
-@pytest.mark.parametrize("name", ["cb/Recommendation-v0", "cb/Ranking-v0", *RAW_DATA])
+@pytest.mark.parametrize(
+    "name", ["cb/Recommendation-v0", "cb/Ranking-v0", "cb/Slate-v0", *RAW_DATA]
+)
 def test_maskable_ppo_trains(name):
     sb3_contrib = pytest.importorskip("sb3_contrib")
     env = gym.make(CASES[name][0], **CASES[name][1])
@@ -89,14 +99,14 @@ def test_modifying_returned_arrays_does_not_change_rounds(env):
             for seed in None if round_index else 0, None:
                 yield from record_arrays(get_arrays(env.reset(seed=seed)[0]), modifies_arrays)
             yield from record_arrays([env.unwrapped.action_masks()], modifies_arrays)
-            observation, reward, *_, info = env.step(0)
+            observation, reward, *_, info = env.step(get_action(env, 0))
             yield reward
             yield from record_arrays([*get_arrays(observation), *info.values()], modifies_arrays)
 
     def record_arrays(arrays, modifies_arrays):
         for array in arrays:
-            yield array.tobytes()
-            if modifies_arrays and array.ndim:
+            yield np.asarray(array).tobytes()
+            if modifies_arrays and np.ndim(array):
                 array.fill(0)
 
     expected = list(generate_outputs(False))
@@ -107,7 +117,7 @@ def test_modifying_returned_arrays_does_not_change_rounds(env):
 def test_assigned_np_random_generates_the_rounds(env):
     def play_with_generator(seed):
         env.np_random = np.random.default_rng(seed)
-        return [(env.reset()[0], env.step(0)[4]) for _ in range(50)]
+        return [(env.reset()[0], env.step(get_action(env, 0))[4]) for _ in range(50)]
 
     expected = play_with_generator(5)
     assert data_equivalence(play_with_generator(5), expected, exact=True)
@@ -119,18 +129,20 @@ def test_second_step_requires_reset(env):
     env.reset(seed=0)
     for action in False, np.int8(0), np.array(0):
         env.reset()
-        env.step(action)
+        env.step(get_action(env, action))
     with pytest.raises(gym.error.ResetNeeded):
-        env.step(0)
+        env.step(get_action(env, 0))
 
 
 def test_every_vector_step_is_a_round(env, case):
     vector_env = cb_envs.make_vec(case[0], num_envs=2, **case[1])
     vector_env.reset(seed=5)
     for round_index in range(20):
-        _, rewards, *_, info = vector_env.step([0, 1])
+        _, rewards, *_, info = vector_env.step([get_action(env, 0), get_action(env, 1)])
         env.reset(seed=None if round_index else 6)
-        assert rewards[1] == env.step(1)[1] == info["final_info"]["rewards"][1, 1]
+        _, expected_reward, *_, expected_info = env.step(get_action(env, 1))
+        assert rewards[1] == expected_reward
+        assert np.array_equal(info["final_info"]["rewards"][1], expected_info["rewards"])
 
 
 class UnseededEnv(cb_envs.BanditEnv):

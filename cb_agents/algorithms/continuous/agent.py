@@ -5,11 +5,12 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cb_agents.algorithms.delegating_agent import DelegatingAgent
+from cb_agents.algorithms.delegating_agent import DelegatingAgent, apply_settings
 from cb_agents.algorithms.regression.presets import SquareCB
 from cb_agents.interface.action import Action
+from cb_agents.interface.agent import Agent
 from cb_agents.interface.continuous_action import ContinuousAction
-from cb_agents.interface.feedback import RewardRange
+from cb_agents.interface.feedback import RewardRange, validate_reward_range
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
 from cb_core.inputs import Array, Context
@@ -20,7 +21,6 @@ from cb_core.validation import (
     validate_positive_number,
 )
 
-CELL_COUNT = 16
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
 
 
@@ -35,6 +35,8 @@ class ContinuousAgent(DelegatingAgent):
     Args:
         low: the lowest action.
         high: the highest action.
+        agent: replaces the default model by a grid. Each of its fixed actions is one of equally
+            wide intervals, from which the action is drawn uniformly. It is trained in place.
         n_contexts: if given, contexts are the integers below it, and act as one-hot features.
         epsilon: the probability of a uniformly random action, which lets a log evaluate any policy.
         seed: fixes the agent's draws.
@@ -52,6 +54,7 @@ class ContinuousAgent(DelegatingAgent):
         low: float,
         high: float,
         *,
+        agent: Agent | None = None,
         n_contexts: int | None = None,
         epsilon: float = 0.0,
         seed: int | None = None,
@@ -60,16 +63,23 @@ class ContinuousAgent(DelegatingAgent):
         self.low, self.high = validate_number("low", low), validate_number("high", high)
         if not self.low < self.high:
             raise ValueError(f"low must be below high, but low={low} and high={high}")
-        self._edges = np.linspace(self.low, self.high, CELL_COUNT + 1)
+        if agent is None:
+            agent = SquareCB(16, seed=seed, reward_range=None)
+        settings: dict[str, object] = {} if n_contexts is None else {"n_contexts": n_contexts}
+        if reward_range is not None:
+            settings["reward_range"] = validate_reward_range(reward_range)
+        super().__init__(apply_settings(agent, settings), epsilon, seed)
+        if self.agent.n_actions is None:
+            raise ValueError(
+                f"agent={agent!r} needs n_actions, the number of intervals of its grid"
+            )
+        self._edges = np.linspace(self.low, self.high, self.agent.n_actions + 1)
         self._widths = np.diff(self._edges)
         if not (self._widths > np.finfo(float).tiny).all():
             raise ValueError(
                 f"low={low} and high={high} are too close for floating-point numbers; "
                 "shift or rescale the action"
             )
-        cells = SquareCB(CELL_COUNT, n_contexts=n_contexts, seed=seed, reward_range=reward_range)
-        super().__init__(cells, epsilon, seed)
-        self.n_contexts = cells.n_contexts
 
     @property
     def supports_candidates(self) -> bool:
@@ -109,14 +119,15 @@ class ContinuousAgent(DelegatingAgent):
             context: that of the round.
             action: the action that was taken: the one from `act`, or any other in the range.
             reward: a number within `reward_range`.
-            density: that of the action. It is validated, and learning does not depend on it.
+            density: that of the action. The default model does not need it.
             weight: an importance weight; 2 counts as much as observing the round twice.
         """
         value = self.validate_action(action)
         density = getattr(action, "density", None) if density is None else density
+        cell = Action(self._find_cells(value))
         if density is not None:
-            validate_positive_number("density", density)
-        cell = Action(self._find_cells(value), 1.0)
+            width = self._widths.item(cell)
+            cell.probability = min(validate_positive_number("density", density) * width, 1.0)
         with self.lock:
             self.agent.observe({} if context is None else context, cell, reward, weight=weight)
 
@@ -166,16 +177,11 @@ class ContinuousAgent(DelegatingAgent):
         """Return `reward` as a float, or raise an error that calls it `name`."""
         return self.resolver.validate_reward(reward, name)
 
-    def get_state(self) -> dict[str, Any]:
-        return super().get_state() | {"cells": self.agent.get_state()}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state(state)
-        self.agent.set_state(state["cells"])
-
     def _compute_probabilities(self, context: Context, epsilon: float) -> FloatArray:
         probabilities = self.agent.probabilities({} if context is None else context)
-        return (1 - epsilon) * probabilities + epsilon / CELL_COUNT if epsilon else probabilities
+        if epsilon:
+            return (1 - epsilon) * probabilities + epsilon / len(probabilities)
+        return probabilities
 
     def _find_cells(self, values: float | FloatArray) -> Any:
         return self._edges[1:-1].searchsorted(values, "right")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cb_agents.algorithms.auto import Auto
-from cb_agents.algorithms.delegating_agent import DelegatingAgent
+from cb_agents.algorithms.delegating_agent import DelegatingAgent, apply_settings
 from cb_agents.algorithms.regression.agent import RegressionAgent
 from cb_agents.algorithms.slates.distribution import SlateDistribution
 from cb_agents.algorithms.slates.position_model import PositionModel
@@ -21,7 +21,6 @@ from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.features import CandidateSet
 from cb_core.inputs import ActionId, Array, Candidates, Context
-from cb_core.parameters import get_parameters
 from cb_core.validation import (
     format_value,
     validate_finite_array,
@@ -73,7 +72,11 @@ class SlateAgent(DelegatingAgent):
             raise ValueError(f"slate_size must be at most {MAX_SLATE_SIZE:,}, not {slate_size:,}")
         if agent is None:
             agent = Auto(n_actions, seed=seed, reward_range=reward_range)
-        super().__init__(_adapt_agent(agent, n_actions, reward_range), epsilon, seed)
+        settings: dict[str, object] = {} if n_actions is None else {"n_actions": n_actions}
+        reward_range = None if reward_range is None else validate_reward_range(reward_range)
+        if reward_range != DEFAULT_REWARD_RANGE:
+            settings["reward_range"] = reward_range
+        super().__init__(apply_settings(agent, settings), epsilon, seed)
         self.n_actions: int | None = self.agent.n_actions
         self._positions = PositionModel(self.slate_size, self.reward_bounds)
 
@@ -323,25 +326,3 @@ def _check_distinct(indices: Sequence[int], slate: Sequence[object] | Array) -> 
             f"slate repeats the action {format_value(getattr(action, 'id', action))} at position "
             f"{position}; each action may appear once"
         )
-
-
-def _adapt_agent(agent: Agent, n_actions: int | None, reward_range: RewardRange | None) -> Agent:
-    """Return `agent`, or an untrained copy with these arguments if they differ from its own."""
-    if not isinstance(agent, Agent):
-        raise TypeError(
-            f"agent must be a single-action Agent, such as LinUCB(), not {format_value(agent)}"
-        )
-    changes: dict[str, object] = {}
-    if n_actions not in (None, agent.n_actions):
-        changes["n_actions"] = n_actions
-    reward_range = None if reward_range is None else validate_reward_range(reward_range)
-    if reward_range not in (DEFAULT_REWARD_RANGE, agent.reward_range):
-        changes["reward_range"] = reward_range
-    for name, value in changes.items():
-        is_fixed = name == "n_actions" and agent.n_actions is not None
-        if is_fixed or name not in get_parameters(agent) or getattr(agent, "is_initialized", True):
-            raise ValueError(
-                f"{name} is {value}, but agent={agent!r} has {getattr(agent, name)}; "
-                f"leave out {name}, or construct the agent with the same"
-            )
-    return type(agent)(**get_parameters(agent) | changes) if changes else agent
