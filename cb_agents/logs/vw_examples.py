@@ -1,39 +1,76 @@
-"""What the parsers of Vowpal Wabbit's formats share: examples, features and line errors."""
+"""What the parsers of Vowpal Wabbit's formats share: examples, choices and line errors."""
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
-from cb_core.validation import validate_number, validate_positive_number
+from cb_core.validation import validate_index, validate_number, validate_positive_number
 
-Features = dict[str, Any]  # a context or a candidate, as agents take it
+Features = dict[str, object]  # a context or a candidate, as agents take it
+NumberedLine = tuple[int, str]
+LabelType = Literal["cb", "cb_adf", "ccb", "cats"]
 
 
-class Outcome(NamedTuple):
+class Choice(NamedTuple):
+    """One logged action and its outcome.
+
+    Attributes:
+        action: an index into the candidates, the number of a `--cb` action, or a continuous value.
+        probability: the propensity; of a continuous action, its density.
+        available_actions: the actions to which the choice was restricted; empty if it was not.
+    """
+
+    action: float
     reward: float
     probability: float
+    available_actions: tuple[int, ...] = ()
 
 
 class Example(NamedTuple):
     """One logged decision.
 
     Attributes:
-        action: the index into `candidates` or, without candidates, the action's number in the file.
-        available_actions: the numbers of the actions that a `--cb` label restricts the choice to.
+        choices: one for each slot of a CCB example, and otherwise one.
+        weight: the number of decisions that it represents in a subsampled log.
     """
 
     line_number: int
+    label_type: LabelType
     context: Features
-    action: int
-    outcome: Outcome
+    choices: list[Choice]
     candidates: list[Features] | None = None
-    available_actions: tuple[int, ...] = ()
+    weight: float = 1.0
 
 
-def create_outcome(cost: Any, probability: Any) -> Outcome:
-    reward = 0.0 - validate_number("the cost", cost)  # unlike negation, this never gives -0.0
-    return Outcome(reward, validate_positive_number("the probability", probability, maximum=1))
+def create_choice(
+    action: int, cost: object, probability: object, available_actions: tuple[int, ...] = ()
+) -> Choice:
+    propensity = validate_positive_number("the probability", probability, maximum=1)
+    return Choice(action, _convert_to_reward(cost), propensity, available_actions)
+
+
+def create_continuous_choice(action: object, cost: object, density: object) -> Choice:
+    return Choice(
+        validate_number("the action", action),
+        _convert_to_reward(cost),
+        validate_positive_number("the density", density),
+    )
+
+
+def _convert_to_reward(cost: object) -> float:
+    return 0.0 - validate_number("the cost", cost)  # unlike negation, this never gives -0.0
+
+
+def check_slot(slot: Choice, earlier_slots: Sequence[Choice], candidate_count: int) -> None:
+    """Reject a CCB slot whose action is unknown, repeated or not among those that it includes."""
+    for action in (slot.action, *slot.available_actions):
+        validate_index("each action of a slot", action, candidate_count)
+    if any(slot.action == earlier.action for earlier in earlier_slots):
+        raise ValueError(f"action {slot.action} is also the action of an earlier slot")
+    if slot.available_actions and slot.action not in slot.available_actions:
+        raise ValueError(
+            f"action {slot.action} is not among the slot's actions, {list(slot.available_actions)}"
+        )
 
 
 @contextmanager
@@ -43,41 +80,3 @@ def locate_errors(line_number: int) -> Iterator[None]:
         yield
     except (TypeError, ValueError) as error:
         raise ValueError(f"line {line_number}: {error}") from None
-
-
-class FeatureCollector:
-    """Collects the features of one context or candidate under the keys `namespace.name`.
-
-    Features without a value are a list under the key `|namespace`. Keys and categories are
-    interned, because a log repeats them in every example.
-    """
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, float] = {}
-        self._categories: dict[str, list[str]] = {}
-        self._tokens: dict[str, list[str]] = {}
-
-    def add_number(self, key: str, value: Any) -> None:
-        """Add a numeric feature. The values of a repeated key are summed."""
-        total = self._numbers.get(key, 0.0) + validate_number(f"feature {key!r}", value)
-        self._numbers[sys.intern(key)] = validate_number(f"feature {key!r}", total)
-
-    def add_category(self, key: str, value: str) -> None:
-        self._categories.setdefault(sys.intern(key), []).append(sys.intern(value))
-
-    def add_token(self, namespace: str, token: str) -> None:
-        self._tokens.setdefault(sys.intern(f"|{namespace}"), []).append(sys.intern(token))
-
-    def build_features(self) -> Features:
-        features: Features = dict(self._numbers)
-        for key, values in self._categories.items():
-            if key in features:  # the key has a number too, and cannot hold both
-                features[f"{key}="] = values
-            else:
-                features[key] = values[0] if len(values) == 1 else values
-        return features | self._tokens
-
-
-def join_key(namespace: str, name: str) -> str:
-    """Return the name that the feature encoder gives to `{namespace: {name: value}}`."""
-    return f"{namespace}.{name}" if namespace else name

@@ -1,32 +1,22 @@
-"""Vowpal Wabbit's text format: `action:cost:probability 'tag |namespace:scale name:value`."""
+"""Vowpal Wabbit's text format: lines of `label | features`, grouped by blank lines."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cb_agents.logs.vw_examples import (
+    Choice,
     Example,
-    FeatureCollector,
     Features,
-    Outcome,
-    create_outcome,
-    join_key,
+    NumberedLine,
+    check_slot,
     locate_errors,
 )
+from cb_agents.logs.vw_features import parse_features
+from cb_agents.logs.vw_labels import Label, parse_action, parse_label
 from cb_core.validation import format_value
 
-WORD = re.compile(r"[^ \t]+")  # other Unicode spaces are part of a name
-NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?$)", re.I | re.A)
-ACTION_NUMBER = re.compile(r"\d{1,10}", re.A)
-SHARED_LABEL = "shared"
-
-
-class Label(NamedTuple):
-    is_shared: bool = False
-    action: str = ""
-    outcome: Outcome | None = None
-    other_actions: tuple[str, ...] = ()  # listed without a cost
+CCB_ROLES = "shared", "action", "slot"  # in the order of an example's lines
 
 
 class Line(NamedTuple):
@@ -38,63 +28,9 @@ class Line(NamedTuple):
 Block = list[Line]  # consecutive non-blank lines
 
 
-def parse_blocks(numbered_lines: Iterable[tuple[int, str]]) -> list[Block]:
+def parse_blocks(numbered_lines: Iterable[NumberedLine]) -> list[Block]:
     groups = itertools.groupby(numbered_lines, key=lambda line: not line[1].strip())
     return [[_parse_line(*line) for line in lines] for is_blank, lines in groups if not is_blank]
-
-
-def detect_format(blocks: list[Block]) -> str:
-    """Return "cb_adf" if a block is one example, or "cb" if a line is one."""
-    labels = [line.label for block in blocks for line in block]
-    actions = {label.action for label in labels if label.outcome}
-    if actions == {"0"} or any(label.is_shared for label in labels):
-        return "cb_adf"
-    if len(blocks) == 1:
-        return "cb"
-    line_counts = {"cb": 0, "cb_adf": 0}  # of the blocks that suggest each format
-    for block in blocks:
-        label_count = sum(line.label.outcome is not None for line in block)
-        if label_count and len(block) > 1:
-            line_counts["cb_adf" if label_count == 1 else "cb"] += len(block)
-    return "cb_adf" if line_counts["cb_adf"] >= max(1, line_counts["cb"]) else "cb"
-
-
-def iterate_cb_examples(blocks: list[Block]) -> Iterator[Example | None]:
-    """Yield an example for each line, or None if it is unlabeled."""
-    for line_number, label, features in itertools.chain.from_iterable(blocks):
-        with locate_errors(line_number):
-            if label.is_shared:
-                raise ValueError('a shared line needs format="cb_adf"')
-            if label.outcome is None:
-                yield None
-                continue
-            action = _parse_action(label.action)
-            others = [_parse_action(other) for other in label.other_actions]
-        available = (action, *others) if others else ()
-        yield Example(line_number, features, action, label.outcome, available_actions=available)
-
-
-def iterate_adf_examples(blocks: list[Block]) -> Iterator[Example | None]:
-    """Yield an example for each block, or None if it is unlabeled."""
-    for block in blocks:
-        has_shared_line = block[0].label.is_shared
-        context = block[0].features if has_shared_line else {}
-        lines = block[1:] if has_shared_line else block
-        if not lines:
-            raise ValueError(f"line {block[0].number}: no action line follows the shared line")
-        candidates = [line.features for line in lines]
-        example = None
-        for index, (line_number, label, _) in enumerate(lines):
-            if label.is_shared or (label.outcome and example):
-                found = "a shared line" if label.is_shared else "a second label"
-                raise ValueError(
-                    f"line {line_number}: {found} inside the example that starts at line "
-                    f"{block[0].number}; separate --cb_adf examples with a blank line, or pass "
-                    'format="cb" for one example per line'
-                )
-            if label.outcome:
-                example = Example(line_number, context, index, label.outcome, candidates)
-        yield example
 
 
 def _parse_line(line_number: int, text: str) -> Line:
@@ -102,74 +38,114 @@ def _parse_line(line_number: int, text: str) -> Line:
         header, *namespaces = text.rstrip("\n").split("|")
         if not namespaces:
             raise ValueError(f"expected 'label | features', not {format_value(header)}")
-        label, collector = _parse_label(header), FeatureCollector()
-        for namespace in namespaces:
-            _parse_namespace(namespace, collector)
-        return Line(line_number, label, collector.build_features())
+        return Line(line_number, parse_label(header), parse_features(namespaces))
 
 
-def _parse_label(header: str) -> Label:
-    """Parse the text before the first `|`. Its last word is a tag if it touches the `|`."""
-    words = WORD.findall(header)
-    if words and (words[-1].startswith("'") or header.endswith(words[-1])):
-        tag = words.pop()
-        looks_like_label = tag == SHARED_LABEL or (tag.count(":") == 2 and tag[0] != "'")
-        if looks_like_label and not words:
-            raise ValueError(
-                f"{format_value(tag)} touches the '|', which makes it a tag; add a space after a "
-                "label, or an apostrophe before a tag"
-            )
-    if words == [SHARED_LABEL]:
-        return Label(is_shared=True)
-    other_actions = tuple(word for word in words if ACTION_NUMBER.fullmatch(word))
-    outcomes = [word.split(":") for word in words if not ACTION_NUMBER.fullmatch(word)]
-    if not outcomes:
-        return Label()
-    if len(outcomes) > 1 or len(outcomes[0]) != 3:
+def detect_format(blocks: list[Block]) -> str:
+    """Return the format that a label names; else "cb_adf" if a block is one example, or "cb"."""
+    lines = list(itertools.chain.from_iterable(blocks))
+    for line in lines:
+        if line.label.label_type:
+            return line.label.label_type
+    labeled = [line for line in lines if line.label.choice]
+    if labeled and all(line.label.resembles_eval for line in labeled):
         raise ValueError(
-            f"expected one label 'action:cost:probability', not {format_value(header.strip())}"
+            f'line {labeled[0].number}: each label starts with a second action; pass format="eval" '
+            'if that is the action of an --eval policy, or format="cb" if it is the only other '
+            "available action"
         )
-    action, cost, probability = outcomes[0]
-    outcome = create_outcome(
-        _parse_number("the cost", cost), _parse_number("the probability", probability)
-    )
-    return Label(False, action, outcome, other_actions)
+    if {line.label.action_text for line in labeled} == {"0"}:
+        return "cb_adf"
+    if len(blocks) == 1:
+        return "cb"
+    line_counts = {"cb": 0, "cb_adf": 0}  # of the blocks that suggest each format
+    for block in blocks:
+        label_count = sum(line.label.choice is not None for line in block)
+        if label_count and len(block) > 1:
+            line_counts["cb_adf" if label_count == 1 else "cb"] += len(block)
+    return "cb_adf" if line_counts["cb_adf"] >= max(1, line_counts["cb"]) else "cb"
 
 
-def _parse_namespace(text: str, collector: FeatureCollector) -> None:
-    """Parse the text after one `|`. Its first word is the namespace if it touches the `|`."""
-    words = WORD.findall(text)
-    namespace, scale = "", 1.0
-    if words and text.startswith(words[0]):
-        namespace, colon, scale_text = words.pop(0).partition(":")
-        if colon:
-            scale = _parse_number(f"the scale of namespace {namespace!r}", scale_text)
-    anonymous_indices = itertools.count()
-    for word in words:
-        name, colon, value = word.partition(":")
-        if not colon and scale != 1:
-            collector.add_number(join_key(namespace, name), scale)
-        elif not colon:
-            name, _, value = word.partition("=")
-            if name and value:
-                collector.add_category(join_key(namespace, name), value)
-            else:
-                collector.add_token(namespace, word)
+def iterate_examples(blocks: list[Block], format: str) -> Iterator[Example | None]:
+    """Yield each example, or None if it is unlabeled."""
+    for block in blocks:
+        for line in block:
+            _check_label_type(line, format)
+        if format == "ccb":
+            yield _create_ccb_example(block)
+        elif format == "cb_adf":
+            yield _create_adf_example(block)
         else:
-            key = join_key(namespace, name) if name else f"{namespace}[{next(anonymous_indices)}]"
-            if not value or NUMBER.match(value):
-                collector.add_number(key, scale * _parse_number(f"feature {key!r}", value))
-            elif value.lower() != "nan":  # NaN is a missing value
-                collector.add_category(key, value)
+            yield from (_create_single_line_example(line, format) for line in block)
 
 
-def _parse_number(name: str, text: str) -> float:
-    if not NUMBER.fullmatch(text):
-        raise ValueError(f"{name} must be a number, not {format_value(text)}")
-    return float(text)
+def _check_label_type(line: Line, format: str) -> None:
+    label_type = line.label.label_type
+    if label_type not in (None, format):
+        raise ValueError(
+            f'line {line.number}: the label needs format="{label_type}", but the file is read as '
+            f'"{format}"'
+        )
+    if label_type is None and (format == "ccb" or (format == "cats" and line.label.choice)):
+        prefix = "ccb" if format == "ccb" else "ca"
+        raise ValueError(f'line {line.number}: a label of format="{format}" starts with {prefix!r}')
 
 
-def _parse_action(text: str) -> int:
-    if not ACTION_NUMBER.fullmatch(text):
-        raise ValueError(f"the action must be a non-negative integer, not {format_value(text)}")
-    return int(text)
+def _create_single_line_example(line: Line, format: str) -> Example | None:
+    choice = line.label.choice
+    if choice is None:
+        return None
+    if format == "cats":
+        return Example(line.number, "cats", line.features, [choice])
+    with locate_errors(line.number):
+        action = parse_action(line.label.action_text)
+    other_actions = choice.available_actions[1 if format == "eval" else 0 :]
+    available_actions = (action, *other_actions) if other_actions else ()
+    choice = choice._replace(action=action, available_actions=available_actions)
+    return Example(line.number, "cb", line.features, [choice])
+
+
+def _create_adf_example(block: Block) -> Example | None:
+    has_shared_line = block[0].label.role == "shared"
+    context = block[0].features if has_shared_line else {}
+    lines = block[1:] if has_shared_line else block
+    if not lines:
+        raise ValueError(f"line {block[0].number}: no action line follows the shared line")
+    candidates = [line.features for line in lines]
+    example = None
+    for index, (line_number, label, _) in enumerate(lines):
+        if label.role == "shared" or (label.choice and example):
+            found = "a shared line" if label.role == "shared" else "a second label"
+            raise ValueError(
+                f"line {line_number}: {found} inside the example that starts at line "
+                f"{block[0].number}; separate --cb_adf examples with a blank line, or pass "
+                'format="cb" for one example per line'
+            )
+        if label.choice:
+            choice = label.choice._replace(action=index, available_actions=())
+            example = Example(line_number, "cb_adf", context, [choice], candidates)
+    return example
+
+
+def _create_ccb_example(block: Block) -> Example | None:
+    """Return None unless every slot is labeled, since later propensities depend on its action."""
+    for previous, line in itertools.pairwise(block):
+        if CCB_ROLES.index(line.label.role) < max(1, CCB_ROLES.index(previous.label.role)):
+            raise ValueError(
+                f"line {line.number}: 'ccb {line.label.role}' follows 'ccb {previous.label.role}'; "
+                "separate examples with a blank line"
+            )
+    context = block[0].features if block[0].label.role == "shared" else {}
+    candidates = [line.features for line in block if line.label.role == "action"]
+    slots = [line for line in block if line.label.role == "slot"]
+    if not candidates or not slots:
+        missing_role = "slot" if candidates else "action"
+        raise ValueError(f"line {block[0].number}: the example has no 'ccb {missing_role}' line")
+    choices: list[Choice] = []
+    for line_number, label, _ in slots:
+        if label.choice is None:
+            return None
+        with locate_errors(line_number):
+            check_slot(label.choice, choices, len(candidates))
+        choices.append(label.choice)
+    return Example(block[0].number, "ccb", context, choices, candidates)

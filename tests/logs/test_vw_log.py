@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import cb_agents
-from cb_agents import read_vw_log
+from cb_agents import estimate, read_vw_log
+from cb_agents.logs import ContinuousLog
+from cb_agents.logs.vw_log import is_vw_file
 
 CB_TEXT = """\
 2:-1:0.25 'first |User age:31 city=Oslo returning |Page:2 sport length:0.5
@@ -48,7 +50,46 @@ def format_event(**overrides):
 
 
 DSJSON_TEXT = format_event() + format_event(_label_cost=0.5, _labelIndex=0, _label_probability=0.2)
-SAMPLES = {"cb": CB_TEXT, "cb_adf": ADF_TEXT, "dsjson": DSJSON_TEXT}
+SINGLE_ACTION_SAMPLES = {"cb": CB_TEXT, "cb_adf": ADF_TEXT, "dsjson": DSJSON_TEXT}
+CCB_TEXT = """\
+ccb shared |User city=Oslo
+ccb action |Item topic=sport
+ccb action |Item topic=food
+ccb action |Item topic=music
+ccb slot 2:-1:0.5,0:0.25,1:0.25 |Slot top
+ccb slot 0:0:0.75 0,1 |Slot bottom
+
+ccb action |Item topic=food
+ccb action |Item topic=music
+ccb slot 1:-2:0.5 |
+
+ccb action |Item topic=food
+ccb action |Item topic=music
+ccb slot 0:0:0.5 |
+ccb slot |
+"""
+CATS_TEXT = "ca 18.5:0.25:0.02 | city=Oslo\nca | unlabeled\nca -3:-1:1.5 | age:31\n"
+CCB_EVENT = {
+    "c": {
+        "city": "Oslo",
+        "_multi": [{"a": 1}, {"a": 2}, {"a": 3}],
+        "_slots": [{}, {"_inc": [0, 1]}],
+    },
+    "_outcomes": [
+        {"_label_cost": -1, "_a": [2, 0, 1], "_p": [0.5, 0.25, 0.25]},
+        {"_label_cost": 0, "_a": 0, "_p": 0.75},
+    ],
+}
+CATS_JSON = """\
+{"_label_ca": {"action": 18.5, "cost": 0.25, "pdf_value": 0.02}, "c": {"city": "Oslo"}}
+{"_label_ca": {"action": -3, "cost": -1, "pdf_value": 1.5}, "age": 31}
+"""
+SAMPLES = SINGLE_ACTION_SAMPLES | {
+    "ccb": CCB_TEXT,
+    "cats": CATS_TEXT,
+    "ccb_json": json.dumps(CCB_EVENT) + "\n",
+    "cats_json": CATS_JSON,
+}
 
 
 @pytest.fixture
@@ -62,8 +103,14 @@ def read_text(tmp_path):
 
 
 def get_columns(log):
-    arrays = log.actions, log.rewards, log.probabilities
-    return list(log.raw_contexts), log.candidates, *(array.tolist() for array in arrays)
+    rounds = getattr(log, "rounds", log)
+    arrays = log.actions, log.rewards, get_propensities(log)
+    candidates = rounds.candidates and list(rounds.candidates)
+    return list(rounds.raw_contexts), candidates, *(array.tolist() for array in arrays)
+
+
+def get_propensities(log):
+    return log.densities if isinstance(log, ContinuousLog) else log.probabilities
 
 
 def test_cb_lines(read_text):
@@ -94,7 +141,7 @@ def test_adf_blocks(read_text):
 
 
 def test_dsjson_candidates_keep_the_order_of_multi(read_text):
-    contexts, candidates = [{"User.city": "Oslo"}] * 2, [[{"price": 1}, {"price": 2}]] * 2
+    contexts, candidates = [{"User": {"city": "Oslo"}}] * 2, [[{"price": 1}, {"price": 2}]] * 2
     expected = contexts, candidates, [1, 0], [1, -0.5], [0.8, 0.2]
     assert get_columns(read_text(DSJSON_TEXT)) == expected
 
@@ -104,11 +151,12 @@ def test_dsjson_skips_events_that_vw_does_not_learn_from(read_text):
         format_event(_label_cost=None),
         format_event(_skipLearn=True),
         format_event(_labelIndex=-1),
+        format_event(pdrop=1),
         '{"RewardValue": 1, "EventId": "x"}\n',
     ]
-    log = read_text("".join([*skipped, format_event()]))
+    log = read_text("".join(["[checkpoint]\n", *skipped, format_event(), "[checkpoint]\n"]))
     assert len(log) == 1
-    assert "skipped: 4" in log.summary
+    assert "skipped: 7" in log.summary
 
 
 @pytest.mark.parametrize(
@@ -128,19 +176,116 @@ def test_text_features(read_text, features, expected):
     assert read_text(f"1:0:0.5 {features}").raw_contexts[0] == expected
 
 
+def test_json_features_are_unchanged_but_for_metadata(read_text):
+    features = {"a": True, "b": None, "v": [1, 0.5], "j": [{"c": "x"}], "n": {"_text": "two words"}}
+    logged = features | {"_tag": "t", "j": [{"c": "x", "_expires": 5}]}
+    log = read_text(format_event(c=logged | {"_multi": [{}, logged]}))
+    assert log.raw_contexts[0] == log.candidates[0][1] == features
+
+
 @pytest.mark.parametrize(
-    ("features", "expected"),
+    "items",
     [
-        ({"a": True, "b": False, "c": None, "d": float("nan")}, {"a": 1, "b": 0}),
-        ({"a": {"b": {"c": "x y"}, "_d": 1}, "_e": {"f": 1}}, {"a.b.c": "x y"}),
-        ({"v": [1, 0.5], "s": ["x", "y"]}, {"v[0]": 1, "v[1]": 0.5, "s": ["x", "y"]}),
-        ({"j": [{"a": 1}, {"b": {"c": 2}}]}, {"j.a": 1, "j.b.c": 2}),
-        ({"n": {"_text": "two words"}}, {"|n": ["two", "words"]}),
+        [{"j": [{"kind": "soup"}, {"size": "large"}]}, {"j": [{"kind": "pie"}, {"size": "small"}]}],
+        [{"n": {"_text": "tomato soup"}}, {"n": {"_text": "apple pie"}}],
     ],
 )
-def test_dsjson_features(read_text, features, expected):
-    log = read_text(format_event(c=features | {"_multi": [{}, features]}))
-    assert log.raw_contexts[0] == log.candidates[0][1] == expected
+def test_json_log_and_live_call_give_the_same_features(read_text, items):
+    events = [
+        format_event(c={"_multi": items}, _labelIndex=index, _label_cost=index - 1)
+        for index in (0, 1) * 50
+    ]
+    agent = cb_agents.LinUCB(seed=0)
+    agent.warm_start(read_text("".join(events)))
+    assert agent.probabilities({}, actions=items).tolist() == [1, 0]
+
+
+def test_pdrop_weights_the_rows(read_text):
+    events = [
+        format_event(_labelIndex=index, _label_probability=0.5, _label_cost=cost, pdrop=pdrop)
+        for index in (0, 1)
+        for cost, pdrop in [(-1, None)] * 100 + [(0, 0.9)] * 90
+    ]
+    log = read_text("".join(events))
+    for policy in 0, "logged":
+        assert estimate(policy, log).value == pytest.approx(0.1, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {
+            "_label_Cost": -1,
+            "_label_Probability": 0.8,
+            "_labelindex": 1,
+            "c": {"u": 1, "_multi": [{}, {"a": 1}]},
+        },
+        {
+            "_label_cost": -1,
+            "_label_probability": 0.8,
+            "_labelIndex": 1,
+            "u": 1,
+            "_multi": [{}, {"a": 1}],
+        },
+        {"u": 1, "_multi": [{}, {"a": 1, "_label": "0:-1:0.8"}]},
+        {"u": 1, "_multi": [{}, {"a": 1, "_label": {"Action": 1, "Cost": -1, "Probability": 0.8}}]},
+    ],
+)
+def test_json_label_forms(read_text, event):
+    expected = [{"u": 1}], [[{}, {"a": 1}]], [1], [1], [0.8]
+    assert get_columns(read_text(json.dumps(event))) == expected
+
+
+def test_json_without_candidates_has_fixed_actions(read_text):
+    log = read_text('{"_label": {"Action": 2, "Cost": 1, "Probability": 0.5}, "c": 3}')
+    assert get_columns(log) == ([{"c": 3}], None, [1], [-1], [0.5])
+
+
+def test_text_before_a_tab_is_ignored(read_text):
+    log = read_text("17\t1:1:0.5 | a\n\t2:0:0.5 | a\tb")
+    assert (log.labels, log.actions.tolist(), log.masks) == (["1", "2"], [0, 1], None)
+
+
+def test_eval_lines_need_their_format(read_text):
+    text = "2 1:1:0.5 | a\n3 3:0:0.5 | a\n"
+    with pytest.raises(ValueError, match=r'line 1: .*format="eval".*--eval'):
+        read_text(text)
+    log = read_text(text, format="eval")
+    assert (log.actions.tolist(), log.masks) == ([0, 2], None)
+    assert read_text(text, format="cb").masks[0].tolist() == [True, True, False]
+
+
+def test_ccb_text(read_text):
+    log = read_text(CCB_TEXT)
+    sport, food, music = ({"Item.topic": topic} for topic in ("sport", "food", "music"))
+    contexts, candidates = [{"User.city": "Oslo"}, {}], [[sport, food, music], [food, music]]
+    expected = contexts, candidates, [[2, 0], [1, -1]], [1, 2], [[0.5, 0.75], [0.5, 1]]
+    assert get_columns(log) == expected
+    np.testing.assert_equal(log.position_rewards, [[1, 0], [2, np.nan]])
+    assert log.position_masks[0].tolist() == [[True, True, True], [True, True, False]]
+    assert "--ccb_explore_adf; unlabeled examples skipped: 1" in log.summary
+
+
+def test_ccb_json(read_text):
+    log = read_text(SAMPLES["ccb_json"])
+    candidates = [[{"a": 1}, {"a": 2}, {"a": 3}]]
+    assert get_columns(log) == ([{"city": "Oslo"}], candidates, [[2, 0]], [1], [[0.5, 0.75]])
+    assert log.position_masks[0].tolist() == [[True, True, True], [True, True, False]]
+
+
+@pytest.mark.parametrize("text", [CATS_TEXT, CATS_JSON])
+def test_cats(read_text, text):
+    expected = [{"city": "Oslo"}, {"age": 31}], None, [18.5, -3], [-0.25, 1], [0.02, 1.5]
+    assert get_columns(read_text(text)) == expected
+
+
+@pytest.mark.parametrize("format", SAMPLES)
+def test_file_is_recognized_by_content(tmp_path, format):
+    path = tmp_path / ("data.json" if "json" in format else "data.txt")
+    path.write_text(SAMPLES[format], encoding="utf-8")
+    assert is_vw_file(path)
+    path.write_text('{"action": 1, "reward": 0}' if "json" in format else "a|b\n1|2", "utf-8")
+    assert not is_vw_file(path)
 
 
 def test_cb_action_numbers(read_text):
@@ -170,11 +315,12 @@ def test_format_detection(read_text, text, expected):
 
 
 def test_explicit_format_overrides_detection(read_text):
-    assert read_text("| a\n2:0:0.5 | b\n", format="cb_adf").candidates == [
-        [{"|": ["a"]}, {"|": ["b"]}]
+    assert read_text("| a\n2:0:0.5 | b\n", format="cb_adf").candidates[0] == [
+        {"|": ["a"]},
+        {"|": ["b"]},
     ]
     with pytest.raises(ValueError, match="format must be"):
-        read_text(CB_TEXT, format="ccb")
+        read_text(CB_TEXT, format="csoaa")
     with pytest.raises(ValueError, match="n_actions=3 applies"):
         read_text(ADF_TEXT, n_actions=3)
 
@@ -199,16 +345,29 @@ def test_explicit_format_overrides_detection(read_text):
         ("cb", "1:0:0.5 |n:x a", "namespace 'n'"),
         ("cb_adf", "0:1:0.5 | a", "a second label"),
         ("cb_adf", "shared | a", "a shared line"),
-        ("cb_adf", "ccb shared | a", "one label"),
+        ("cb", "1:0:0.5\t| a", "a tab follows"),
+        ("cb_adf", "ccb shared | a", 'needs format="ccb"'),
+        ("cb_adf", "slates shared | a", "--slates"),
+        ("ccb", "ccb action | a", "'ccb action' follows 'ccb slot'"),
+        ("ccb", "0:0:0.5 | a", "starts with 'ccb'"),
+        ("ccb", "ccb slot 0:0:0 | a", "the probability"),
+        ("cats", "ca 1:0:0 | a", "the density must be positive"),
+        ("cats", "ca 1:0 | a", "action:cost:density"),
+        ("cats", "1:0:0.5 | a", "starts with 'ca'"),
+        ("cats_json", CATS_JSON.replace("0.02", "-1"), "the density"),
+        ("cats_json", format_event(), "a cb_adf example follows cats examples"),
+        ("ccb_json", SAMPLES["ccb_json"].replace('"_a": 0', '"_a": 2'), "an earlier slot"),
+        ("ccb_json", SAMPLES["ccb_json"].replace('"_a": 0', '"_a": 3'), "from 0 to 2"),
+        ("ccb_json", SAMPLES["ccb_json"].replace("[0, 1]}", "[1]}"), "not among the slot's"),
         ("dsjson", format_event()[:40], "invalid JSON"),
-        ("dsjson", "[1]", "JSON object"),
+        ("dsjson", format_event(pdrop=1.5), "pdrop"),
+        ("dsjson", format_event(c={"a": 1e999, "_multi": [{}, {}]}), "feature 'a'"),
         ("dsjson", '{"c": ' * 5000, "nesting"),
         ("dsjson", format_event(c={"a": 1}), "_multi"),
-        ("dsjson", format_event(c={"_multi": [1, 2]}), "each candidate"),
+        ("dsjson", format_event(c={"_multi": [1, 2]}), "each entry of _multi"),
         ("dsjson", format_event(_labelIndex=2), "_labelIndex"),
         ("dsjson", format_event(_label_probability=None), "the probability"),
         ("dsjson", format_event(_label_cost="1"), "the cost"),
-        ("dsjson", format_event(_outcomes=[]), "--ccb_explore_adf"),
     ],
     ids=lambda value: value[:24],
 )
@@ -271,19 +430,21 @@ def mutate_text(text, rng):
 @pytest.mark.parametrize("format", SAMPLES)
 def test_mutated_file_gives_a_valid_log_or_a_line_number(read_text, format):
     rng, messages = random.Random(0), []
-    for _ in range(400):
+    for _ in range(200):
         try:
             log = read_text(mutate_text(SAMPLES[format], rng))
         except ValueError as error:
             messages.append(str(error))
         else:
             assert np.isfinite(log.rewards).all()
-            assert ((log.probabilities > 0) & (log.probabilities <= 1)).all()
-    assert 20 < len(messages) < 380
-    assert all(re.search(r": line \d+: |no labeled example", message) for message in messages)
+            assert (get_propensities(log) > 0).all()
+    assert 10 < len(messages) < 190
+    assert all(
+        re.search(r": line \d+: |no labeled example|must vary", message) for message in messages
+    )
 
 
-@pytest.mark.parametrize("format", SAMPLES)
+@pytest.mark.parametrize("format", SINGLE_ACTION_SAMPLES)
 def test_labels_and_features_match_the_vw_parser(read_text, format):
     vowpalwabbit = pytest.importorskip("vowpalwabbit")
     options = {"cb": "--cb 3", "cb_adf": "--cb_adf", "dsjson": "--cb_adf --dsjson"}[format]
