@@ -11,13 +11,14 @@ from cb_agents.offline.estimators import PolicyEvaluator, check_log
 from cb_agents.offline.progressive import replay_log
 from cb_agents.offline.result import Estimate, join_notes, validate_reward_range
 from cb_agents.offline.reward_models import Regressor
+from cb_agents.offline.structured import EvaluatorOptions, StructuredLog, estimate_structured
 from cb_agents.offline.target_policies import AnyPolicy
 from cb_core.validation import format_value
 
 
 def estimate(
     policy: AnyPolicy,
-    log: Log,
+    log: Log | StructuredLog,
     method: str = "dr",
     model: Regressor | None = None,
     *,
@@ -25,6 +26,8 @@ def estimate(
     anytime: bool = False,
     reward_range: tuple[float, float] | None = None,
     learn: bool = False,
+    weighting: str | None = None,
+    bandwidth: float | None = None,
 ) -> Estimate:
     """Estimate a policy's mean reward per round on the contexts of a log.
 
@@ -33,7 +36,7 @@ def estimate(
     Args:
         policy: an action's label or index; a callable that returns one, or a distribution; an
             agent; a learned policy; an array with an action or a distribution for each row; or
-            "logged", the logging policy.
+            "logged", the logging policy. On a log of slates, each action is a list.
         log: the past decisions.
         method: "ips", "snips" (self-normalized), "dm" (direct method), "dr" (doubly robust) or
             "dr-shrinkage".
@@ -44,6 +47,9 @@ def estimate(
             all logged rewards, and otherwise their range.
         learn: whether a copy of each agent learns from every row after it is scored on it
             (progressive validation). The agents themselves never change.
+        weighting: for slates, "position", "examination", "cascade" or "slate", from the strongest
+            assumption about clicks to none. By default, the weakest that the log has the rows for.
+        bandwidth: for continuous actions, the kernel's half-width; by default chosen from the data.
 
     Returns:
         The estimate, with its 95% confidence interval.
@@ -52,7 +58,14 @@ def estimate(
     >>> estimate("new", log, method="ips", baseline="logged").value
     0.25
     """
+    if isinstance(log, StructuredLog):
+        if anytime or learn:
+            raise ValueError(f"anytime=True and learn=True need single actions, not a {log!r}")
+        options = EvaluatorOptions(method, model, reward_range, weighting, bandwidth)
+        return estimate_structured(policy, baseline, log, options)
     check_log(log, method)
+    if weighting is not None or bandwidth is not None:
+        raise ValueError("weighting applies to slates and bandwidth to continuous actions; omit it")
     if learn and not isinstance(policy, Agent):
         raise TypeError(f"learn=True needs an agent as policy, not {format_value(policy)}")
     lowest, highest = validate_reward_range(reward_range, log.rewards, anytime)
