@@ -53,7 +53,11 @@ def compile_method(method: Callable[..., Any], *argument_types: types.Type) -> C
     if table is None or not is_compilable_function(method.__func__):
         return method
     all_types = get_state_type(table.format), *argument_types
-    return MethodType(_compile_entry_point(method.__func__, all_types, True), table.address)
+    function = _compile_entry_point(method.__func__, all_types, True)
+    if all(isinstance(argument_type, types.Number) for argument_type in argument_types):
+        # Numba's wrapper converts numbers safely, so they need no overload resolution.
+        function = function.get_overload(function.signatures[0])
+    return MethodType(function, table.address)
 
 
 @cache_with_lock

@@ -57,6 +57,9 @@ class Agent(ABC):
         resolver: parses the arguments of those calls.
     """
 
+    # Every call reads these, and a slot is faster to read than an entry of the instance's dict.
+    __slots__ = ("__dict__", "__weakref__", "_driver", "_last_action", "lock", "resolver")
+
     requires_probability: ClassVar[bool] = False
     requires_reward_range: ClassVar[bool] = True
     supports_candidates = False
@@ -143,7 +146,8 @@ class Agent(ABC):
         if actions is not None or mask is not None or isinstance(context, dict):
             context, candidates, available = resolver.parse_inputs(context, actions, mask)
         resolved = resolver.resolve_action(action, probability, candidates, available)
-        reward = resolver.validate_reward(reward)
+        if type(reward) is not float or not resolver.min_reward <= reward <= resolver.max_reward:
+            reward = resolver.validate_reward(reward)
         if type(weight) is not float or not 0.0 < weight <= MAX_MAGNITUDE:
             weight = validate_positive_number("weight", weight)
         self.lock.acquire()
@@ -425,11 +429,14 @@ class Agent(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         digest = getattr(self._driver, "last_context_digest", None)
-        return vars(self) | {"lock": None, "_prediction_rng": None, "_driver": digest}
+        slots = {"_driver": digest, "_last_action": self._last_action, "resolver": self.resolver}
+        return vars(self) | slots | {"_prediction_rng": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes, lock=threading.RLock())
-        self._restore_driver(attributes["_driver"])
+        (members := vars(self)).update(attributes)
+        self.resolver, self._last_action = members.pop("resolver"), members.pop("_last_action")
+        self.lock = threading.RLock()
+        self._restore_driver(members.pop("_driver"))
         track_agent(self)
 
     def __repr__(self) -> str:

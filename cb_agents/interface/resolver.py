@@ -31,7 +31,7 @@ from cb_core.validation import (
     validate_probabilities,
 )
 
-COMMON_NUMBER_TYPES = frozenset({bool, np.float64, np.float32, np.int64, np.bool_})
+COMMON_NUMBER_TYPES = frozenset({float, bool, np.float64, np.float32, np.int64, np.bool_})
 MAX_INDEX = 2**53  # bounds the index of a candidate whose `Action` does not say how many there were
 
 
@@ -86,7 +86,7 @@ class Resolver:
         self, context: Any, actions: Any, mask: Any
     ) -> tuple[Context, CandidateSet | None, BoolArray | None]:
         """Return the fields of a `Request`."""
-        if is_observation(context):
+        if isinstance(context, dict) and "action_mask" in context and is_observation(context):
             context, actions, mask = self._unpack_observation(context, actions, mask)
         if actions is None:
             if mask is None:
@@ -109,8 +109,8 @@ class Resolver:
         if mask is not None:
             action.mask = mask
         if candidates is not None:
-            action.candidate = candidate = candidates.get_candidate(action)
-            if candidate.id is not None:
+            action.candidate = candidate = candidates.get_candidate(+action)
+            if candidates.ids is not None:
                 action.id = candidate.id
         elif self.labels is not None and (label := self.labels[action]) is not None:
             action.id = label
@@ -125,9 +125,9 @@ class Resolver:
         """Return a valid `Action` with all that is known about it; it may lack a probability."""
         if type(action) is Action and probability is candidates is mask is None:
             probability = getattr(action, "probability", None)
-            if type(probability) is float and 0 < probability <= 1 and action.mask is None:
+            if type(probability) is float and 0.0 < probability <= 1.0 and action.mask is None:
                 if action.candidate is None:
-                    if 0 <= action < (self.n_actions or 0):
+                    if 0 <= +action < (self.n_actions or 0):
                         return action
                 elif self.supports_candidates:
                     return action
@@ -158,12 +158,10 @@ class Resolver:
 
     def validate_reward(self, reward: Any, name: str = "reward") -> float:
         """Return `reward` as a float, or raise an error that calls it `name`."""
-        if type(reward) is float:
-            number = reward
-        elif type(reward) in COMMON_NUMBER_TYPES or (type(reward) is int and 0 <= reward <= 1):
-            number = float(reward)
-        else:
-            number = validate_number(name, reward)
+        is_common = type(reward) in COMMON_NUMBER_TYPES or (
+            type(reward) is int and 0 <= reward <= 1
+        )
+        number = float(reward) if is_common else validate_number(name, reward)
         if self.min_reward <= number <= self.max_reward:
             return number
         validate_number(name, reward)

@@ -65,11 +65,11 @@ class ContextEncoder(ABC):
         return FeatureRows(self.compute_rows(self.validate_batch(contexts)))
 
     def write_context(self, context: Context, buffer: RowBuffer) -> bool:
-        """Write the row of one context. Return whether `fit_row` may change the encoding."""
+        """Write the row of one context. Return whether `fit_context` may change the encoding."""
         buffer.first_cells[0] = self.validate_context(context)
         return False
 
-    def fit_row(self, context: Context) -> None:
+    def fit_context(self, context: Context) -> None:
         self.fit([context])
 
     def fit(self, contexts: ContextBatch) -> None:  # noqa: B027

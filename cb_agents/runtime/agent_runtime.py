@@ -16,7 +16,7 @@ from cb_agents.runtime.round_loop import STATUS_INVALID_CONTEXT, LoopKernels, Ro
 from cb_core.arrays import BoolArray, FloatArray, IntArray, iterate_chunks
 from cb_core.features import CandidateSet, FeatureEncoder, RowBuffer, get_row
 from cb_core.features.batches import slice_batch
-from cb_core.features.candidates import parse_candidates, validate_candidates, wrap_candidate
+from cb_core.features.candidates import parse_candidates, wrap_candidate
 from cb_core.features.matrices import Matrix
 from cb_core.features.rows import compute_offsets
 from cb_core.inputs import Array, Context
@@ -59,6 +59,8 @@ class AgentRuntime:
         self.context_encoder: Any = None
         self.candidate_encoder: FeatureEncoder | None = None
         self._checks_names = True
+        # The last action, if its candidate is still in the buffer and needs no fit.
+        self._buffered_action: Action | None = None
 
     def allow_new_feature_names(self) -> None:
         self._checks_names = False
@@ -83,12 +85,14 @@ class AgentRuntime:
             if isinstance(candidates.features, Matrix):  # its first call fixes its width
                 candidate_encoder.fit_candidates(candidates)
         try:
-            self._set_encoders(agent._create_context_encoder(context), candidate_encoder, 1)
+            encoder = agent._create_context_encoder(context)
+            self._set_encoders(encoder, candidate_encoder, len(candidates or ()))
             yield
             is_kept = not is_temporary
         finally:
             if not is_kept:
                 self.learner = self.context_encoder = self.candidate_encoder = None
+                self._buffered_action = None
                 agent.resolver.reads_action_features = agent.resolver.supports_candidates
 
     def _initialize_batch(
@@ -132,6 +136,7 @@ class AgentRuntime:
         loop = RoundLoop(learner, agent.rng, layout, agent._get_reward_scale())
         self.layout, self.learner, self.loop = layout, learner, loop
         self.kernels, self._has_sampling_state = LoopKernels(loop), len(loop.sampling_state) > 0
+        self._candidate_range, self._buffered_action = loop.first_candidates_of_round.data, None
         self._context_buffer = RowBuffer(layout.feature_count)
         self._candidate_buffer = RowBuffer(layout.candidate_feature_count)
         self._encoder_states = [
@@ -169,21 +174,24 @@ class AgentRuntime:
         self, context: Context, candidates: CandidateSet | None, mask: BoolArray | None
     ) -> bool:
         """Return whether fitting on the round would change an encoder."""
-        is_new = False
-        if candidates is None or self.candidate_encoder is None:
-            if candidates is not self.candidate_encoder:
-                self._check_action_source(candidates is not None)
-        else:
+        is_new = self._write_actions(candidates, mask)
+        is_new |= self.encoder.write_context(context, self._context_buffer)
+        if self._context_buffer.is_reallocated:
+            self._load_buffers()
+        return is_new
+
+    def _write_actions(self, candidates: CandidateSet | None, mask: BoolArray | None) -> bool:
+        is_new, self._buffered_action = False, None
+        if candidates is not None and self.candidate_encoder is not None:
             if candidates.size > self.layout.action_count:
                 self._grow_learner(candidates.size)
             is_new = self.candidate_encoder.write_candidates(candidates, self._candidate_buffer)
-            self.loop.first_candidates_of_round[1] = candidates.size
+            self._candidate_range[0], self._candidate_range[1] = 0, candidates.size
             self._context_buffer.is_reallocated |= self._candidate_buffer.is_reallocated
-        is_new |= self.encoder.write_context(context, self._context_buffer)
+        else:
+            self._check_action_source(candidates is not None)
         if mask is not None:
             self.loop.mask_of_round[0, : len(mask)] = mask
-        if self._context_buffer.is_reallocated:
-            self._load_buffers()
         return is_new
 
     def _load_buffers(self) -> None:
@@ -210,7 +218,7 @@ class AgentRuntime:
         """Yield the loop with `request` as its round, for a call that does not change the agent."""
         with self._initialize(request.context, request.candidates, is_temporary=True):
             self._write_round(request.context, request.candidates, request.mask)
-            if not self.kernels.load_round(request.mask is not None):
+            if not self.kernels.load_round(int(request.mask is not None)):
                 self._raise_context_error(request.context)
             yield self.loop
 
@@ -230,14 +238,20 @@ class AgentRuntime:
         if self.learner is None:
             with self._initialize(context, candidates):
                 return self.sample_action(context, candidates, mask)
-        self._write_round(context, candidates, mask)
-        index, probability = self.kernels.act_once(mask is not None)
+        is_new = False
+        if not (candidates is mask is self.candidate_encoder is None):
+            is_new = self._write_actions(candidates, mask)
+        self.encoder.write_context(context, buffer := self._context_buffer)
+        if buffer.is_reallocated:
+            self._load_buffers()
+        index, probability = self.kernels.act_once(0 if mask is None else 1)
         if index == STATUS_INVALID_CONTEXT:
             self._raise_context_error(context)
         action = create_int(Action, index)
         action.probability = probability
         if self._has_sampling_state:
             action.sampling_state = self.loop.sampling_state.copy()
+        self._buffered_action = None if is_new or mask is not None else action
         return action
 
     def update(
@@ -248,32 +262,33 @@ class AgentRuntime:
         reward: float,
         weight: float,
     ) -> None:
-        """With candidates, the learner's round has only the chosen one."""
-        if action.candidate is None:
-            chosen, index, mask = None, +action, action.mask
-        else:
-            chosen, index, mask = wrap_candidate(action.candidate), 0, None
-        if self.learner is None:
-            with self._initialize(context, chosen):
-                return self.update(context, candidates, action, reward, weight)
-        if self._write_round(context, chosen, mask):
-            self._fit_encoders(context, chosen)
-            self._write_round(context, chosen, mask)
+        index, mask = +action, None
+        if (
+            action is not self._buffered_action
+            or self.encoder.write_context(context, self._context_buffer)
+            or self._context_buffer.is_reallocated
+        ):
+            chosen = None if action.candidate is None else wrap_candidate(action.candidate)
+            if self.learner is None:
+                with self._initialize(context, chosen):
+                    return self.update(context, candidates, action, reward, weight)
+            index, mask = (index, action.mask) if chosen is None else (0, None)
+            if self._write_round(context, chosen, mask):
+                self._fit_encoders(context, chosen)
+                self._write_round(context, chosen, mask)
         if self._has_sampling_state:
             self.loop.sampling_state[:] = self._validate_sampling_state(action.sampling_state)
         if status := self.kernels.observe_once(
-            mask is not None, index, reward, action.probability, weight
+            0 if mask is None else 1, index, reward, action.probability, weight
         ):
             if status == STATUS_INVALID_CONTEXT:
                 self._raise_context_error(context)
             self._agent.refit()
 
     def _fit_encoders(self, context: Context, chosen: CandidateSet | None) -> None:
-        if not self.kernels.load_round(False):
+        if not self.kernels.load_round(0):
             self._raise_context_error(context)
-        if self.candidate_encoder is not None and chosen is not None:
-            validate_candidates(chosen)
-        self.encoder.fit_row(context)
+        self.encoder.fit_context(context)
         if self.candidate_encoder is not None and chosen is not None:
             self.candidate_encoder.fit_candidates(chosen)
         self._grow_learner()
@@ -330,6 +345,7 @@ class AgentRuntime:
 
     def _fit_batch(self, requests: RequestBatch) -> None:
         """Fit the encoders, unless any row is invalid."""
+        self._buffered_action = None
         rounds = None if requests.candidates is None else _list_rounds(requests.candidates)
         if self.candidate_encoder is not None and rounds is not None:
             self.candidate_encoder.check_candidates(*rounds)

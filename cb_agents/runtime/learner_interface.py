@@ -1,6 +1,6 @@
 """What the runtime requires of an algorithm's learned state and of its encoder."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from cb_agents.backend import BOOL, FLOAT, FLOAT_VECTOR, INT, ROUND, VOID, Interface
 from cb_core.arrays import FloatArray
@@ -46,10 +46,10 @@ class RowEncoder(Protocol):
     def has_sparse_features(self) -> bool: ...
 
     def write_context(self, context: Context, buffer: RowBuffer) -> bool:
-        """Encode one context, and return whether `fit_row` would change the encoder."""
+        """Encode one context, and return whether `fit_context` would change the encoder."""
 
     def encode_batch(self, contexts: ContextBatch) -> FeatureRows: ...
 
-    def fit_row(self, context: Context) -> Any: ...
+    def fit_context(self, context: Context) -> None: ...
 
     def fit(self, contexts: ContextBatch) -> None: ...

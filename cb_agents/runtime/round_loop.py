@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cb_agents.backend import (
-    BOOL,
     BOOL_MATRIX,
     FLOAT,
     FLOAT_MATRIX,
@@ -42,10 +41,10 @@ INVALID_DISTRIBUTION = "compute_probabilities() must write probabilities that su
 FEATURE_ROWS_TYPES = FLOAT_MATRIX, INT_VECTOR, INT_VECTOR, FLOAT_VECTOR
 ARGUMENT_TYPES = {
     "load_batch": (*FEATURE_ROWS_TYPES, BOOL_MATRIX, INT_VECTOR, *FEATURE_ROWS_TYPES),
-    "load_round": (BOOL,),
+    "load_round": (INT,),
     "compute_probabilities": (),
-    "act_once": (BOOL,),
-    "observe_once": (BOOL, INT, FLOAT, FLOAT, FLOAT),
+    "act_once": (INT,),
+    "observe_once": (INT, INT, FLOAT, FLOAT, FLOAT),
     "compute_row_probabilities": (FLOAT_MATRIX,),
     "act_on_rows": (INT_VECTOR, FLOAT_VECTOR),
     "observe_rows": (INT_VECTOR, FLOAT_VECTOR, FLOAT_VECTOR, FLOAT_VECTOR, FLOAT_MATRIX),
@@ -178,19 +177,19 @@ class RoundLoop(State):
         else:
             round.actions = self.all_actions[: self.action_count]
 
-    # Single calls.
+    # Single calls. Numba's dispatcher takes an int faster than a bool.
 
     @kernel
-    def load_round(self, has_mask: bool) -> bool:
+    def load_round(self, has_mask: int) -> bool:
         """Return whether the dense context is finite, which is slow to check in Python."""
-        self.load_row(0, has_mask)
+        self.load_row(0, has_mask != 0)
         context, is_valid = self.round.context, True
         for i in range(len(context)):
             is_valid &= abs(context[i]) <= MAX_MAGNITUDE
         return is_valid
 
     @kernel
-    def act_once(self, has_mask: bool) -> tuple[int, float]:
+    def act_once(self, has_mask: int) -> tuple[int, float]:
         if not self.load_round(has_mask):
             return STATUS_INVALID_CONTEXT, 0.0
         copy_vector(self.last_input, self.round.context)
@@ -199,8 +198,11 @@ class RoundLoop(State):
 
     @kernel
     def observe_once(
-        self, has_mask: bool, action: int, reward: float, probability: float, weight: float
+        self, has_mask: int, action: int, reward: float, probability: float, weight: float
     ) -> int:
+        """With candidates, the learner's round has only the chosen one."""
+        if len(self.first_candidates):
+            self.first_candidates[0], self.first_candidates[1], action = action, action + 1, 0
         if not self.load_round(has_mask):
             return STATUS_INVALID_CONTEXT
         needs_refit = self.update_learner(action, reward, probability, weight)

@@ -20,6 +20,7 @@ MAX_CANDIDATES = 10**6  # of one round
 DICT_TYPE, COMMON_ID_TYPES = frozenset({dict}), frozenset({str, int})
 IMMUTABLE_TYPES = frozenset({float, int, bool, str, type(None), np.float64, np.int64, np.str_})
 
+create_tuple = tuple.__new__  # builds a `NamedTuple` without running its Python constructor
 Features = list[RawRecord] | Matrix | None  # of all candidates; None if they have only ids
 
 
@@ -57,7 +58,7 @@ class CandidateSet:
         """Return a copy of one candidate, which later changes to `actions` do not affect."""
         candidate_id, features = None if self.ids is None else self.ids[index], self.features
         if features is None:
-            return Candidate(candidate_id, None)
+            return create_tuple(Candidate, (candidate_id, None))
         if isinstance(features, Matrix):
             if not features.is_sparse:
                 return Candidate(candidate_id, features.rows.dense[index].copy())
@@ -66,7 +67,7 @@ class CandidateSet:
         record = features[index].copy()
         if not IMMUTABLE_TYPES.issuperset(map(type, record.values())):
             record = {name: _copy_value(value) for name, value in record.items()}
-        return Candidate(candidate_id, record)
+        return create_tuple(Candidate, (candidate_id, record))
 
 
 def _copy_value(value: object) -> object:

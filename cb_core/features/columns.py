@@ -99,12 +99,12 @@ def count_record_values(records: Iterable[Record]) -> dict[str, ColumnValues]:
 def encode_columns(
     encoder: RecordEncoder, columns: dict[str, Column], row_count: int
 ) -> FeatureRows:
-    """Return the rows that `encoder.encode_records` would, encoding each distinct value once."""
+    """Return the rows of `encoder.write_records`, encoding each distinct value once."""
     hint = "pass fewer rows at a time"
     check_array_size("the features", row_count, len(encoder.missing_row), hint=hint)
     dense = np.tile(encoder.missing_row, (row_count, 1))
     sparse_parts = []
-    for name, column in sorted(columns.items()):
+    for name, column in columns.items():
         field = encoder.vocabulary.fields.get(name, Field(name))
         if isinstance(column, np.ndarray):
             if field.column != NO_COLUMN:

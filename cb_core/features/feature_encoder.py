@@ -9,7 +9,7 @@ from cb_core.features import columns, matrices
 from cb_core.features.candidates import CandidateSet, parse_candidates, validate_candidates
 from cb_core.features.hashing import pack_id
 from cb_core.features.matrices import Matrix, is_sparse
-from cb_core.features.record_encoder import PackedRows, RecordEncoder, unpack_rows
+from cb_core.features.record_encoder import RecordEncoder
 from cb_core.features.records import RawRecord, convert_to_dict, is_named, is_pandas
 from cb_core.features.row_buffer import RowBuffer
 from cb_core.features.rows import EncodedRow, concatenate_rows, prepend_indices
@@ -37,7 +37,7 @@ class FeatureEncoder:
     marked in an indicator column. Vectors and sparse rows are read by position.
 
     Only the methods named `fit` change the encoder, and they only append dense columns. The
-    encoding does not depend on the order of a batch's rows or columns, or on the process.
+    features do not depend on the order of a batch's rows or columns, or on the process.
 
     Args:
         max_category_columns: how many categories and words get a dense column of their own.
@@ -135,9 +135,10 @@ class FeatureEncoder:
             if check_names:
                 self._check_shared_names(batch)
             return columns.encode_columns(self._records, batch, len(contexts))
-        if not batch:
-            return FeatureRows(np.empty((0, self.feature_count)))
-        return unpack_rows(self._encode_records(batch, check_names)[0])
+        buffer = RowBuffer(self.feature_count)
+        if batch and self._records.write_records(batch, None, buffer) and check_names:
+            self._check_record_names(batch)
+        return buffer.get_rows(len(batch))
 
     def encode_row(self, context: Context) -> EncodedRow:
         """Return the dense part, the sparse indices and the sparse values of `context`."""
@@ -146,11 +147,15 @@ class FeatureEncoder:
 
     def fit_row(self, context: Context) -> EncodedRow:
         """Fit on `context`, and return `encode_row` of it."""
-        self.fit(self._wrap_context(context))
+        self.fit_context(context)
         return self.encode_row(context)
 
+    def fit_context(self, context: Context) -> None:
+        """Fit on one `context`."""
+        self._fit_features(self._wrap_context(context), check_names=True)
+
     def write_context(self, context: Context, buffer: RowBuffer) -> bool:
-        """Encode `context` into `buffer`, and return whether `fit_row` would change the encoder.
+        """Encode `context` into `buffer`. Return whether `fit_context` would change the encoder.
 
         The reader must check that the dense features are finite.
         """
@@ -160,13 +165,13 @@ class FeatureEncoder:
                 return False
             except (ValueError, NotImplementedError):  # another dtype or shape
                 pass
-        records: Any = [context] if type(context) is dict else self._wrap_context(context)
-        if isinstance(records, Matrix):
+        is_record = type(context) is dict and self._vector_width is None
+        records: Any = [context] if is_record else self._wrap_context(context)
+        if type(records) is Matrix:
             buffer.write_rows(self._encode_matrix(records))
             return not self.is_fitted
-        self._check_named_form(context)
-        rows, is_new = self._encode_records(records, True)
-        buffer.write_packed(rows)
+        if is_new := self._records.write_records(records, None, buffer):
+            self._check_record_names(records)
         return is_new
 
     def _wrap_context(self, context: Any) -> Any:
@@ -177,14 +182,9 @@ class FeatureEncoder:
             return [convert_to_dict(context)]
         return matrices.validate_matrix_row("context", context)
 
-    def _encode_records(
-        self, records: list[RawRecord], check_names: bool
-    ) -> tuple[PackedRows, bool]:
-        rows, is_new = self._records.encode_records(records)
-        if is_new and check_names and self.checks_names:
-            for record in filter(self._vocabulary.fields.keys().isdisjoint, records):
-                self._check_shared_names(self._vocabulary.flatten_record(record))
-        return rows, is_new
+    def _check_record_names(self, records: list[RawRecord]) -> None:
+        for record in filter(self._vocabulary.fields.keys().isdisjoint, records):
+            self._check_shared_names(self._vocabulary.flatten_record(record))
 
     # Candidates. An id is hashed into the first sparse feature of its row.
 
@@ -224,18 +224,18 @@ class FeatureEncoder:
             return self._encode_candidate_matrix(parsed[0])
         records = [record for candidates in parsed for record in self._get_records(candidates)]
         ids = [each for candidates in parsed for each in candidates.ids or [None] * candidates.size]
-        return unpack_rows(self._records.encode_records(records, ids)[0])
+        self._records.write_records(records, ids, buffer := RowBuffer(self.feature_count))
+        return buffer.get_rows(len(records))
 
     def write_candidates(self, candidates: CandidateSet, buffer: RowBuffer) -> bool:
         """Encode into `buffer`, and return whether `fit_candidates` would change the encoder."""
-        if isinstance(candidates.features, Matrix):
+        features = candidates.features
+        if isinstance(features, Matrix):
             buffer.write_rows(self._encode_candidate_matrix(candidates))
             return not self.is_fitted
-        is_learned = candidates.size == 1  # only then could rounding affect what a model stores
-        records = self._get_records(candidates)
-        rows, is_new = self._records.encode_records(records, candidates.ids, is_learned)
-        buffer.write_packed(rows)
-        return is_new and candidates.features is not None
+        is_parsed = features is not None and self._vector_width is None
+        records: Any = features if is_parsed else self._get_records(candidates)
+        return self._records.write_records(records, candidates.ids, buffer) and is_parsed
 
     def _get_records(self, candidates: CandidateSet) -> list[RawRecord]:
         records = (
@@ -313,7 +313,7 @@ class FeatureEncoder:
     ) -> None:
         if isinstance(features, Matrix):
             self._fit_matrix(features)
-        elif features and self._records.encode_records(features)[1]:
+        elif len(features) == 1 or self._records.write_records(features, None, RowBuffer()):
             records: Iterable[Any] = map(self._vocabulary.flatten_record, features)
             self._fit_columns(columns.count_record_values(records), len(features), check_names)
 

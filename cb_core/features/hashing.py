@@ -43,6 +43,7 @@ class CategoryHasher:
         self._namespace = hash_token(self._prefix) & ~TOKEN_MASK
 
     def pack_category(self, category: object) -> bytes:
+        """Return the hash as the bytes of an int64."""
         return _pack_index(self._namespace | _hash_string(f"{self._prefix}{category}"))
 
 
@@ -102,5 +103,7 @@ def _hash_word(name: str, word: str, has_character_bigrams: bool) -> tuple[int, 
     return hashes[0], array("q", hashes).tobytes()
 
 
-# The packed hash of a candidate's id; 17 and "17" have the same one.
-pack_id = functools.lru_cache(ID_CACHE_SIZE, typed=True)(CategoryHasher("<id>").pack_category)
+# The packed hash of a number without a column, by its name.
+pack_number_name = CategoryHasher("<number>").pack_category
+# That of a candidate's id; 17 and "17" have the same one.
+pack_id = functools.lru_cache(ID_CACHE_SIZE)(CategoryHasher("<id>").pack_category)

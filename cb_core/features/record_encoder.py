@@ -1,14 +1,14 @@
 """Row-wise encoding of named features: one Python loop over a cache of encoded values."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import MutableSequence, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.features.fields import NO_COLUMN, Field
-from cb_core.features.hashing import CategoryHasher, pack_id
+from cb_core.features.hashing import CategoryHasher, pack_id, pack_number_name
 from cb_core.features.records import (
     CategorySet,
     RawRecord,
@@ -16,35 +16,26 @@ from cb_core.features.records import (
     is_plain_category,
     normalize_scalar,
 )
+from cb_core.features.row_buffer import RowBuffer
 from cb_core.features.value_encoding import ValueEncoding, encode_value, pack_float
 from cb_core.features.vocabulary import ColumnValues, Vocabulary
 from cb_core.inputs import ActionId
-from cb_core.rounds import FeatureRows
 from cb_core.validation import MAX_MAGNITUDE, check_array_size
 
 MAX_CACHE_BYTES = 2**25
 CACHE_ENTRY_BYTES = 200  # approximate size of the Python objects of one entry
 MIN_VECTOR_LENGTH = 4  # from here on, NumPy writes a vector faster than a loop does
 NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.int64})
-CACHED_TYPES = frozenset({*NUMBER_TYPES, np.str_, type(None), CategorySet})
+SCALAR_TYPES = frozenset({*NUMBER_TYPES, str, np.str_, type(None), CategorySet})
 STRING_TYPE, FLOAT_TYPE = frozenset({str}), frozenset({float})
 MIN_NUMBER, PACKED_ONE = -MAX_MAGNITUDE, pack_float(1)
-FIRST_OFFSET = array("q", [0])
 
 # The loop sums a checksum: 1 for each number of a field that has never been missing, and this much
 # for each value that fitting would learn from. Any total but the expected one calls for a fit.
 NEEDS_FIT = 2**40
 
-# The flat parts of `FeatureRows` in Python's own buffers, which are quick to append to:
-# the dense cells, the offsets, and the sparse indices and values as bytes.
-PackedRows = tuple["array[float]", "array[int]", bytearray, bytearray]
-
-
-def unpack_rows(packed: PackedRows) -> FeatureRows:
-    cells, offsets, indices, values = map(np.frombuffer, packed, "dqqd")
-    row_count = len(offsets) - 1
-    dense = cells.reshape(row_count, len(cells) // max(row_count, 1))
-    return FeatureRows(dense, offsets, indices, values) if len(indices) else FeatureRows(dense)
+# The dense cells of all rows, and their sparse indices and values as bytes.
+_Output = tuple["memoryview[float]", bytearray, bytearray]
 
 
 class _FieldCache:
@@ -52,15 +43,15 @@ class _FieldCache:
 
     Attributes:
         checksum: what one of its numbers adds to the loop's checksum.
-        number_encoding: that of the number 1, if every number is encoded as a multiple of it.
+        number_index: the packed sparse index of its numbers, if they are all hashed.
         hasher: set if a plain category is encoded as nothing but its hash.
+        encodings: by value.
         sparse_entries: the packed indices and values of each value that has no other effect.
-        encodings: those of the other values.
     """
 
     __slots__ = (
-        *("checksum", "column", "encodings", "hasher", "indicator_column", "name"),
-        *("number_encoding", "offset", "sparse_entries"),
+        *("checksum", "column", "encodings", "has_column", "hasher", "indicator_column"),
+        *("name", "number_index", "offset", "sparse_entries"),
     )
 
     def __init__(self, vocabulary: Vocabulary, name: str) -> None:
@@ -68,8 +59,8 @@ class _FieldCache:
         self.name, self.offset = name, field.offset
         self.column, self.indicator_column = field.column, field.indicator_column
         self.checksum = NEEDS_FIT if field.needs_samples else int(name in vocabulary.complete_names)
-        is_proportional = vocabulary.is_proportional(field)
-        self.number_encoding = encode_value(vocabulary, name, 1) if is_proportional else None
+        self.has_column = field.column != NO_COLUMN
+        self.number_index = pack_number_name(name) if vocabulary.hashes_number(field) else b""
         self.hasher = CategoryHasher(name) if vocabulary.hashes_categories(field) else None
         self.sparse_entries: dict[object, tuple[bytes, bytes]] = {}
         self.encodings: dict[object, ValueEncoding] = {}
@@ -126,106 +117,102 @@ class RecordEncoder:
         self._vectors: dict[tuple[str, int], _VectorCache | None] = {}
         self._cache_bytes = 0
 
-    def encode_records(
-        self,
-        records: Sequence[RawRecord],
-        ids: Sequence[ActionId | None] | None = None,
-        sort_names: bool = True,
-    ) -> tuple[PackedRows, bool]:
-        """Return the rows, and whether fitting on them would change the vocabulary.
+    def write_records(
+        self, records: Sequence[RawRecord], ids: Sequence[ActionId | None] | None, buffer: RowBuffer
+    ) -> bool:
+        """Encode `records`, and return whether fitting on them would change the vocabulary.
 
         Args:
             ids: the first sparse feature of each row that has one.
-            sort_names: if not, the order of a record's keys affects the rounding of a model's sums.
         """
-        if (row_count := len(records)) > 1:
-            hint = "pass fewer rows at a time"
-            check_array_size("the features", row_count, len(self.missing_row), hint=hint)
-        rows = self.missing_row * row_count, FIRST_OFFSET[:], bytearray(), bytearray()
-        checksum = self._append_records(records, ids, sort_names, rows, 0)
-        return rows, checksum != row_count * len(self.vocabulary.complete_names)
+        row_count, width = len(records), len(self.missing_row)
+        if row_count > buffer.row_capacity or width != buffer.width:
+            check_array_size("the features", row_count, width, hint="pass fewer rows at a time")
+            buffer.allocate_rows(row_count, width)
+        cells, indices, values = output = buffer.cells, bytearray(), bytearray()
+        if width and row_count:
+            cells[: row_count * width] = self.missing_row * row_count
+        checksum = self._write_features(records, ids, output, 0, buffer.offsets)
+        buffer.write_entries(indices, values)
+        return checksum != row_count * len(self.vocabulary.complete_names)
 
-    def _append_records(
+    def _write_features(
         self,
         records: Sequence[RawRecord],
         ids: Sequence[ActionId | None] | None,
-        sort_names: bool,
-        rows: PackedRows,
+        output: _Output,
         start: int,
+        offsets: MutableSequence[int],
     ) -> int:
         """Write the first record's cells from `start` on, and return the checksum."""
-        cells, offsets, indices, values = rows
-        fields, width, checksum = self._fields, len(self.missing_row), 0
-        for row, record in enumerate(records):
+        cells, indices, values = output
+        fields, width, checksum, row = self._fields, len(self.missing_row), 0, 0
+        for record in records:
             if ids is not None and (candidate_id := ids[row]) is not None:
                 indices += pack_id(candidate_id)
                 values += PACKED_ONE
-            for name in sorted(record, key=str) if sort_names else record:
+            for name, value in record.items():
                 try:
                     field = fields[name]
                 except KeyError:
                     field = self._cache_field(name)
-                value = record[name]
-                if (value_type := type(value)) is not str:
-                    if value_type in NUMBER_TYPES and MIN_NUMBER <= value <= MAX_MAGNITUDE:
-                        if field.column >= 0:
-                            cells[start + field.column] = value - field.offset
-                            if field.indicator_column >= 0:
-                                cells[start + field.indicator_column] = 0.0
-                            checksum += field.checksum
-                            continue
-                        if (encoding := field.number_encoding) is not None:
-                            checksum += NEEDS_FIT if encoding.is_new else 0
-                            indices += encoding.packed_indices
-                            values += pack_float(value) if encoding.packed_indices else b""
-                            continue
-                    elif value_type is list and STRING_TYPE.issuperset(map(type, value)):
-                        value = tuple(value)
-                    elif value_type not in CACHED_TYPES:
-                        checksum += self._append_container(field.name, value, rows, start)
+                if field.has_column:
+                    if type(value) in NUMBER_TYPES and MIN_NUMBER <= value <= MAX_MAGNITUDE:
+                        cells[start + field.column] = value - field.offset
+                        if field.indicator_column >= 0:
+                            cells[start + field.indicator_column] = 0.0
+                        checksum += field.checksum
                         continue
-                if (entry := field.sparse_entries.get(value)) is not None:
-                    indices += entry[0]
-                    values += entry[1]
-                else:
-                    checksum += self._append_value(field, value, rows, start)
-            offsets.append(len(indices) >> 3)
+                elif type(value) in SCALAR_TYPES:
+                    if (entry := field.sparse_entries.get(value)) is not None:
+                        indices += entry[0]
+                        values += entry[1]
+                        continue
+                    if field.number_index and type(value) is float and abs(value) <= MAX_MAGNITUDE:
+                        indices += field.number_index
+                        values += pack_float(value)
+                        continue
+                checksum += self._write_value(field, value, output, start)
+            row += 1
+            offsets[row] = len(indices) >> 3
             start += width
         return checksum
 
-    def _append_value(self, field: _FieldCache, value: Any, rows: PackedRows, start: int) -> int:
-        """Write a value that is not cached yet, or that has more than sparse entries."""
-        cells, _, indices, values = rows
-        if field.hasher is not None and type(value) is str and is_plain_category(value):
-            self._charge_cache(0)
+    def _write_value(self, field: _FieldCache, value: Any, output: _Output, start: int) -> int:
+        """Write a value that is new, is a container, or has dense cells. Return its checksum."""
+        cells, indices, values = output
+        if type(value) is str and field.hasher is not None and is_plain_category(value):
+            self._charge_cache(len(value))
             entry = field.sparse_entries[value] = field.hasher.pack_category(value), PACKED_ONE
             indices += entry[0]
             values += PACKED_ONE
             return 0
-        encoding = field.encodings.get(value) or self._cache_value(field, value)
-        indices += encoding.packed_indices
-        values += encoding.packed_values
-        for column, amount in encoding.dense_cells:
+        if type(value) is list and STRING_TYPE.issuperset(map(type, value)):
+            value = tuple(value)
+        elif type(value) not in SCALAR_TYPES:
+            return self._write_container(field.name, value, output, start)
+        number, dense_cells, packed_indices, packed_values, is_new = field.encodings.get(
+            value
+        ) or self._cache_value(field, value)
+        indices += packed_indices
+        values += packed_values
+        for column, amount in dense_cells:
             cells[start + column] += amount
-        checksum = NEEDS_FIT if encoding.is_new else 0
-        if encoding.number is not None:
-            checksum += self._append_record({field.name: encoding.number}, rows, start)
-        return checksum
+        checksum = 0 if number is None else self._write_record({field.name: number}, output, start)
+        return checksum + NEEDS_FIT * is_new
 
-    def _append_container(self, name: str, value: Any, rows: PackedRows, start: int) -> int:
+    def _write_container(self, name: str, value: object, output: _Output, start: int) -> int:
         """Write a vector, a nested dict, or any other value that must be converted first."""
         vector = _convert_to_vector(value)
         if vector is None or (cache := self._get_vector_cache(name, len(vector))) is None:
-            return self._append_record(self.vocabulary.flatten_record({name: value}), rows, start)
-        cells = np.frombuffer(rows[0])[start:]
+            return self._write_record(self.vocabulary.flatten_record({name: value}), output, start)
+        cells = np.asarray(output[0])[start:]
         cells[cache.columns], cells[cache.indicator_columns] = vector - cache.offsets, 0
         return cache.checksum
 
-    def _append_record(self, record: RawRecord, rows: PackedRows, start: int) -> int:
+    def _write_record(self, record: RawRecord, output: _Output, start: int) -> int:
         """Add more features to the current row."""
-        checksum = self._append_records([record], None, True, rows, start)
-        rows[1].pop()
-        return checksum
+        return self._write_features([record], None, output, start, [0, 0])
 
     def _charge_cache(self, byte_count: int) -> None:
         self._cache_bytes += CACHE_ENTRY_BYTES + byte_count
@@ -252,10 +239,9 @@ class RecordEncoder:
         if key == key:  # a NaN is never found again
             cell_bytes = CACHE_ENTRY_BYTES // 2 * len(dense_cells)
             self._charge_cache(len(str(key)) + 2 * len(indices) + cell_bytes)
+            field.encodings[key] = encoding
             if number is None and not dense_cells and not is_new:
                 field.sparse_entries[key] = indices, values
-            else:
-                field.encodings[key] = encoding
         return encoding
 
     def _get_vector_cache(self, name: str, length: int) -> _VectorCache | None:

@@ -4,78 +4,65 @@ from array import array
 
 import numpy as np
 
-from cb_core.features.record_encoder import PackedRows
 from cb_core.features.rows import get_offsets
 from cb_core.rounds import FeatureRows
+
+NO_CELLS = memoryview(array("d"))
 
 
 class RowBuffer:
     """Holds the rows of one call in arrays that compiled code already points at.
 
-    Passing new arrays to a kernel takes longer than copying a round's few numbers.
+    Passing new arrays to a kernel takes longer than copying a round's few numbers. Python writes
+    them through memoryviews, which are faster than NumPy for single elements and short runs.
 
     Attributes:
         rows: the arrays, whose first rows are those written last.
-        width: the number of dense columns.
+        width, row_capacity: the shape of `rows.dense`.
+        cells, offsets: flat views of `rows.dense` and `rows.offsets`.
         first_cells: the first dense row. It takes only a float64 vector of its own length.
         is_reallocated: set when `rows` is replaced; the reader clears it.
     """
 
     def __init__(self, width: int = 0) -> None:
-        self._allocate(1, width, 0)
+        self.rows, self.row_capacity = FeatureRows(np.empty((0, 0))), 0
+        self._indices = self._values = memoryview(bytearray())
+        self.allocate_rows(1, width)
 
-    def _allocate(self, row_capacity: int, width: int, entry_capacity: int) -> None:
-        self.rows = FeatureRows(
-            np.zeros((row_capacity, width)),
-            np.zeros(row_capacity + 1, np.int64),
-            np.zeros(entry_capacity, np.int64),
-            np.zeros(entry_capacity),
-        )
-        self._row_capacity, self.width, self._entry_capacity = row_capacity, width, entry_capacity
-        self._cells, self._offsets, self._indices, self._values = (
-            memoryview(part.reshape(-1)).cast("B").cast(code)
-            if part.size
-            else memoryview(array(code))
-            for part, code in zip(self.rows, "dqBB", strict=True)
-        )
-        self.first_cells, self.is_reallocated = self._cells[:width], True
+    def allocate_rows(self, row_count: int, width: int) -> None:
+        """Replace the dense part and the offsets by zeros, for at least `row_count` rows."""
+        if row_count > self.row_capacity:
+            self.row_capacity = max(row_count, 2 * self.row_capacity)
+        dense = np.zeros((self.row_capacity, width))
+        offsets = np.zeros(self.row_capacity + 1, np.int64)
+        self.rows, self.width = self.rows._replace(dense=dense, offsets=offsets), width
+        self.cells, self.offsets = dense.reshape(-1).data if width else NO_CELLS, offsets.data
+        self.first_cells, self.is_reallocated = self.cells[:width], True
 
-    def _grow(self, row_count: int, width: int, entry_count: int) -> None:
-        row_capacity, entry_capacity = self._row_capacity, self._entry_capacity
-        self._allocate(
-            row_capacity if row_count <= row_capacity else max(row_count, 2 * row_capacity),
-            width,
-            entry_capacity if entry_count <= entry_capacity else 2 * entry_count,
-        )
-
-    def write_packed(self, rows: PackedRows) -> None:
-        """Copy in one or more `rows`."""
-        cells, offsets, indices, values = rows
-        row_count, byte_count = len(offsets) - 1, len(indices)
-        width, entry_count = len(cells) // row_count, byte_count >> 3
-        if (
-            row_count > self._row_capacity
-            or width != self.width
-            or entry_count > self._entry_capacity
-        ):
-            self._grow(row_count, width, entry_count)
-        self._offsets[: row_count + 1] = offsets
-        if width:
-            self._cells[: len(cells)] = cells
-        if byte_count:
-            self._indices[:byte_count], self._values[:byte_count] = indices, values
+    def write_entries(self, indices: bytes | bytearray, values: bytes | bytearray) -> None:
+        """Copy in the packed int64 indices and float64 values of all rows."""
+        if (byte_count := len(indices)) > len(self._indices):
+            self._indices, self._values = (memoryview(bytearray(2 * byte_count)) for _ in range(2))
+            arrays = map(np.frombuffer, (self._indices, self._values), (np.int64, np.float64))
+            self.rows, self.is_reallocated = FeatureRows(*self.rows[:2], *arrays), True
+        self._indices[:byte_count] = indices
+        self._values[:byte_count] = values
 
     def write_rows(self, rows: FeatureRows) -> None:
         """Copy in `rows`."""
-        (row_count, width), entry_count = rows.dense.shape, len(rows.indices)
-        if (
-            row_count > self._row_capacity
-            or width != self.width
-            or entry_count > self._entry_capacity
-        ):
-            self._grow(row_count, width, entry_count)
+        row_count, width = rows.dense.shape
+        if row_count > self.row_capacity or width != self.width:
+            self.allocate_rows(row_count, width)
+        self.rows.dense[:row_count] = rows.dense
+        if len(rows.indices) or len(self._indices):  # otherwise every offset is still 0
+            self.rows.offsets[: row_count + 1] = get_offsets(rows)
+            self.write_entries(rows.indices.tobytes(), rows.values.tobytes())
+
+    def get_rows(self, row_count: int) -> FeatureRows:
+        """Return views of the first rows."""
         dense, offsets, indices, values = self.rows
-        dense[:row_count] = rows.dense
-        if self._entry_capacity:  # otherwise every offset is still 0
-            offsets[: row_count + 1] = get_offsets(rows)
-            indices[:entry_count], values[:entry_count] = rows.indices, rows.values
+        if not (count := self.offsets[row_count]):
+            return FeatureRows(dense[:row_count])
+        return FeatureRows(
+            dense[:row_count], offsets[: row_count + 1], indices[:count], values[:count]
+        )

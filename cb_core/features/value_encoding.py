@@ -25,9 +25,10 @@ def encode_value(vocabulary: Vocabulary, name: str, value: Value) -> ValueEncodi
     """Encode one normalized value. A name that has not been fitted contributes nothing."""
     field = vocabulary.fields.get(name)
     if field is None:
-        if not vocabulary.is_full:
-            return ValueEncoding(is_new=True)
         field = Field(name, Field(name).infer_type([value]))
+        is_hashed = field.type is FieldType.NUMERIC and vocabulary.hashes_number(field, value)
+        if not (is_hashed or vocabulary.is_full):
+            return ValueEncoding(is_new=True)
     is_new = field.infer_type([value]) is not field.type
     if field.type is FieldType.EMPTY:
         return ValueEncoding(is_new=is_new)
@@ -36,7 +37,7 @@ def encode_value(vocabulary: Vocabulary, name: str, value: Value) -> ValueEncodi
             return ValueEncoding()
         if field.column != NO_COLUMN:
             return ValueEncoding(number)
-        is_new = number != 1 and vocabulary.accepts_rare_column
+        is_new = number != 1 and vocabulary.accepts_rare_column and name in vocabulary.fields
         return _place_features(vocabulary, [hash_token(f"<number>={name}")], [number], is_new)
     if isinstance(value, str) and vocabulary.reads_as_text(field, value):
         return _encode_text(vocabulary, field, value)

@@ -18,7 +18,8 @@ MAX_FIELDS = 2**16  # further names are hashed without being stored
 MAX_RARE_COLUMNS = 512  # of numeric names that most rows lack, which are cheaper when hashed
 MAX_STORED_TOKEN_LENGTH = 200  # longer categories are hashed
 # Each fit that appends a column makes an agent rebuild its model, and widens every later round. So
-# where rows have a sparse part, columns for rare names are appended only this many times.
+# where rows have a sparse part, columns for rare names are appended only this many times, and
+# not again after a row that lacks most numeric names.
 MAX_RARE_COLUMN_FITS = 8
 # Where categories have columns, a field is text once it has had this many unique long strings.
 MIN_TEXT_SAMPLES = 32
@@ -115,12 +116,14 @@ class Vocabulary:
         is_sparse = self.has_overflow and not self.has_category_columns
         return is_sparse and is_categorical and field.name != TEXT_FIELD
 
-    def is_proportional(self, field: Field) -> bool:
-        """Return whether all numbers of `field` have the same sparse index, or are all ignored."""
-        if field.name not in self.fields:
-            return not self.is_full
-        is_hashed = field.type is FieldType.NUMERIC and field.column == NO_COLUMN
-        return is_hashed and not (self.has_category_columns or self.accepts_rare_column)
+    def hashes_number(self, field: Field, number: Value = None) -> bool:
+        """Return whether `number`, or else any number, of `field` is hashed without a fit."""
+        if self.has_category_columns or not self.has_overflow or field.column != NO_COLUMN:
+            return False
+        if field.name in self.fields and field.type is not FieldType.NUMERIC:
+            return False
+        is_flag = number == 1 and bool(self.numeric_names)
+        return (is_flag or not self.accepts_rare_column) and not is_identifier_name(field.name)
 
     def describe_layout(self) -> tuple[int, bool, bool]:
         """Return a value that changes whenever a fit affects the encoding of other names."""
@@ -153,7 +156,8 @@ class Vocabulary:
         return None if field is None else (field.type, self._is_text_field(field))
 
     def _add_fields(self, names: list[str]) -> None:
-        new_names = [name for name in names if name not in self.fields]
+        if not (new_names := [name for name in names if name not in self.fields]):
+            return
         accepted = set(sorted(new_names)[: MAX_FIELDS - len(self.fields)])
         self.fields |= {name: Field(name) for name in new_names if name in accepted}
         self.has_overflow |= self.is_full or TEXT_FIELD in accepted  # n-grams are always hashed
@@ -204,7 +208,10 @@ class Vocabulary:
             self.rare_fit_count += is_infrequent
             has_late_columns |= is_rare and not is_infrequent
             accepted.append(name)
-        self.rare_fit_count += has_late_columns
+        if has_late_columns:
+            known_count = sum(self.fields[name].column != NO_COLUMN for name in numbers)
+            is_ragged = 2 * known_count < len(self.numeric_names)
+            self.rare_fit_count += MAX_RARE_COLUMN_FITS if is_ragged else 1
         for name in sort_naturally(accepted):
             self.fields[name].column = self._append_column(name)
             self.numeric_names.append(name)
