@@ -9,6 +9,7 @@ A state is passed as the address of its table, so a call costs the same however 
 """
 
 import ctypes
+import math
 import struct
 from typing import Any, NamedTuple
 
@@ -60,6 +61,21 @@ class FieldTable:
         self.format = TableFormat(state_class, tuple(fields))
         self._words = (ctypes.c_int64 * len(words))(*words)
         self.address = ctypes.addressof(self._words)
+        self._words_from_python = words
+        self._locations = {
+            name: self.format.locate_field(name) for name in assignable & values.keys()
+        }
+
+    def read_array(self, name: str) -> np.ndarray | None:
+        """Return the view that a kernel has assigned to a field, or None if none has."""
+        if (location := self._locations.get(name)) is None:
+            return None
+        (offset, field), stop = location, location[0] + location[1].word_count
+        if (words := self._words[offset:stop]) == self._words_from_python[offset:stop]:
+            return None
+        (address, *shape), dtype = words, np.dtype(field.element)
+        memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
+        return np.ndarray(shape, dtype, memory)
 
     def write_field(self, name: str, value: Any) -> None:
         """Replace a field by a value of the same format."""
@@ -67,7 +83,8 @@ class FieldTable:
         field, words = _encode_field(name, value, expected is not None and expected.is_assignable)
         if field != expected:
             raise TypeError(f"field {name!r} was compiled as {expected}, and cannot become {field}")
-        self._words[offset : offset + len(words)] = [*words]
+        stop = offset + len(words)
+        self._words[offset:stop] = self._words_from_python[offset:stop] = words
 
 
 def is_field_value(value: Any) -> bool:

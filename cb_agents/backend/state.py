@@ -23,7 +23,10 @@ class _Field:
         if state is None:
             return self
         value = vars(state)[self.name]
-        return value[()] if _is_number_cell(value) else value
+        if _is_number_cell(value):
+            return value[()]
+        view = state._table and state._table.read_array(self.name)
+        return value if view is None else view
 
     def __set__(self, state: Any, value: Any) -> None:
         if _is_number_cell(cell := vars(state).get(self.name)):

@@ -291,6 +291,7 @@ class Agent(ABC):
                 log.probabilities,
                 candidates=candidates,
                 mask=masks,
+                weights=log.compute_training_weights(not self.requires_probability),
             )
             self.resolver.labels, self._training_row_digests = labels, digests
 

@@ -28,6 +28,8 @@ class LoggedRounds(Protocol):
     @property
     def row_digests(self) -> NDArray[np.uint64]: ...
 
+    def compute_training_weights(self, balances_actions: bool) -> FloatArray | None: ...
+
 
 class MatchedRounds(NamedTuple):
     """A log's arguments for `observe_batch`, and the labels that the agent has afterwards."""

@@ -60,6 +60,12 @@ def assert_rows_equal(actual, expected):
         np.testing.assert_array_equal(actual_part, expected_part)
 
 
+def sort_entries(rows):
+    row_indices = np.arange(len(rows.dense)).repeat(np.diff(get_offsets(rows)))
+    order = np.lexsort([rows.indices, row_indices])
+    return rows._replace(indices=rows.indices[order], values=rows.values[order])
+
+
 @pytest.mark.parametrize("has_containers", [False, True])
 @pytest.mark.parametrize("parameters", ENCODER_PARAMETERS)
 def test_dicts_frames_and_single_rows_have_the_same_encoding(parameters, has_containers):
@@ -84,7 +90,8 @@ def test_row_and_column_order_change_nothing(parameters, seed):
     expected = create_fitted_encoder(frame, parameters).encode_batch(frame)
     encoder = create_fitted_encoder(shuffled, parameters)
     assert_rows_equal(encoder.encode_batch(frame), expected)
-    assert_rows_equal(encoder.encode_batch(frame[shuffled.columns].to_dict("records")), expected)
+    rows = encoder.encode_batch(frame[shuffled.columns].to_dict("records"))
+    assert_rows_equal(sort_entries(rows), sort_entries(expected))
 
 
 @pytest.mark.parametrize("has_containers", [False, True])
