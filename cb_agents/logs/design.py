@@ -68,7 +68,7 @@ class DesignEncoder:
         return 1 + len(self.means) + len(self.keys) + BIN_COUNT * len(self._binned_features)
 
     def encode_dense(self, rows: FeatureRows) -> FloatArray:
-        return (rows.dense - self.means) * self.scales
+        return (rows.dense[:, : len(self.means)] - self.means) * self.scales
 
     def encode_sparse(self, rows: FeatureRows) -> Table:
         """Return a CSR matrix with a column for each of `keys`."""

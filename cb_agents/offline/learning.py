@@ -1,208 +1,269 @@
 """Learning a policy from a log."""
 
-import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from cb_agents.logs.digests import Digests, mix_bits
+from cb_agents.logs.folds import assign_folds, can_split_by_cluster
 from cb_agents.logs.log import Log
-from cb_agents.offline.estimation import estimate
-from cb_agents.offline.estimators import PolicyEvaluator, check_log
-from cb_agents.offline.learned_policies import (
-    ClassPolicy,
-    GreedyPolicy,
-    LearnedPolicy,
+from cb_agents.offline.estimators import LOGGING_POLICY, Comparison, PolicyEvaluator, check_log
+from cb_agents.offline.intervals import Z_SCORE
+from cb_agents.offline.learned_policies import LearnedPolicy
+from cb_agents.offline.learners import (
+    PESSIMISM,
+    FittedLearner,
+    Learner,
+    TrainingSet,
+    compute_pessimistic_values,
+    list_default_learners,
 )
-from cb_agents.offline.result import Estimate
-from cb_agents.offline.reward_models import BilinearRegression, CrossFittedRewards
-from cb_agents.offline.target_policies import adapt_policy
+from cb_agents.offline.result import Estimate, join_notes, validate_reward_range
+from cb_agents.offline.target_policies import AnyPolicy, adapt_policy
 from cb_agents.policies.base import PolicyClass, adapt_policy_class
-from cb_agents.policies.constant import ConstantPolicies
-from cb_agents.policies.linear import LinearPolicies
-from cb_agents.policies.named import create_named_policy_class
-from cb_agents.policies.stump import StumpPolicies
-from cb_agents.policies.tabular import TabularPolicies
-from cb_agents.policies.tree import TreePolicies
-from cb_core.arrays import FloatArray, IntArray, iterate_chunks
+from cb_core.arrays import BoolArray, IntArray
 from cb_core.validation import format_value, validate_integer, validate_number_in_range
 
 SPLIT_SEED_OFFSET = 1  # keeps the holdout split independent of the cross-fitting folds
-MAX_SELECTION_ROWS = 60_000  # on which the default class is selected
-SELECTION_TRAINING_SHARE = 2 / 3
-SELECTION_TREE_DEPTH = 6
-SELECTION_TOLERANCE = 1.0  # standard errors by which a simpler class may trail the best one
-MAX_TABULAR_CELLS_PER_ROW = 100
-MAX_LINEAR_COEFFICIENTS = 20_000  # features × actions; ridge regression serves larger problems
-WEIGHT_CAP_EXPONENT = 1 / 4  # training weights stop at rows^exponent: little bias, less variance
+MAX_SELECTION_ROWS = 45_000  # on which the default learner is selected
+SELECTION_FOLD_COUNT = 3
+MIN_VALIDATION_ROWS = 6000  # folds are validated until they have this many rows
+SELECTION_TOLERANCE = 0.5  # standard errors by which a simpler learner may trail the best one
+CONSTANT_CHECK_ROWS = 5000  # on which a policy is checked for taking one action only
+FALLBACK_NOTE = "the class's best policy was not shown to beat the best constant action"
+INFERIOR_NOTE = "the logging policy earns more than this policy; keep it"
 
 
 class LearnedResult(NamedTuple):
+    """What `learn_policy` returns."""
+
     policy: LearnedPolicy
     estimate: Estimate  # on the holdout rows
     policies: PolicyClass | None  # None if the policy is greedy on a reward model
 
 
 def learn_policy(
-    log: Log, policies: Any = None, holdout: float = 0.5, method: str = "dr", seed: int = 0
+    log: Log,
+    policies: PolicyClass | str | None = None,
+    holdout: float = 0.5,
+    method: str = "dr",
+    seed: int = 0,
 ) -> LearnedResult:
     """Fit a policy on a random part of a log, and evaluate it on the rest.
 
+    The best constant action is returned unless the holdout rows show that the fitted policy is
+    better. A class that you built is exempt, since it may not contain that action.
+
     Args:
+        log: the past decisions.
         policies: a policy class over `log.contexts`, or the name of a built-in one; its oracle
-            receives doubly robust rewards. By default, validation selects among the built-in
-            classes and the greedy policy of a ridge regression, which also serves candidates.
-        holdout: the share of the rows that is kept for the estimate.
+            receives doubly robust rewards. By default, a pessimistic cross-validated estimate
+            selects among rules, linear policies, a forest and the greedy policy of a regression.
+        holdout: the share of the rows that is kept for the estimate. A cluster is not split.
         method: the estimator of the holdout estimate.
         seed: determines the split.
+
+    Returns:
+        The policy, its holdout estimate and its class.
 
     >>> log = Log([0, 0, 1, 1] * 50, [0, 1] * 100, [1, 0, 0, 1] * 50, [0.5] * 200, n_actions=2)
     >>> learn_policy(log).policy
     actions [0 1] by context
     """
-    check_log(log, method)
-    holdout_count = round(validate_number_in_range("holdout", holdout, 0, 1) * len(log))
-    if not 0 < holdout_count < len(log) - 1:
-        raise ValueError(
-            f"holdout={holdout} of {len(log):,} rows must leave at least 1 row for the estimate "
-            "and 2 for training"
-        )
-    if log.candidates is not None and policies is not None:
-        raise ValueError(
-            f"policies must be None for a log with candidates, not {format_value(policies)}"
-        )
-    if log.probabilities is None:
-        log = log.copy_with_estimated_probabilities()
-    order = log.compute_shuffled_order(validate_integer("seed", seed) + SPLIT_SEED_OFFSET)
-    training = log[order[holdout_count:]]
-    learner = _create_learner(policies, training, log)
-    policy = learner.fit_policy(_TrainingSet(training))
-    return LearnedResult(
-        policy, estimate(policy, log[order[:holdout_count]], method), learner.policies
-    )
+    search = PolicySearch(log, policies, holdout, method, seed)
+    policy, policy_class = search.select_policy()
+    result = search.compare(policy)
+    notes = [result.note]
+    if isinstance(policies, str) and search.personalized and policy is not search.personalized[0]:
+        notes.append(FALLBACK_NOTE)
+    if search.compare(policy, LOGGING_POLICY).high < 0:
+        notes.append(INFERIOR_NOTE)
+    return LearnedResult(policy, result._replace(note=join_notes(notes)), policy_class)
 
 
-class _TrainingSet:
-    """A shuffled log, with doubly robust estimates of every action's reward in each row."""
+class PolicySearch:
+    """Fits a constant and a personalized policy, and compares them on held-out rows.
 
-    def __init__(self, log: Log) -> None:
-        self.log, self._model = log, CrossFittedRewards(log)
-        self.chunks = list(iterate_chunks(len(log), log.n_actions + log.dense_feature_count))
-        self._is_untried = np.bincount(log.actions, minlength=log.n_actions) == 0
+    Args:
+        log, policies, holdout, method, seed: as in `learn_policy`.
+        anytime, reward_range, is_streamed: as in `PolicyEvaluator`.
 
-    def compute_scores(self, chunk: slice) -> FloatArray:
-        log, scores = self.log, self._model.predict(chunk).copy()
-        logged = np.arange(len(scores)), log.actions[chunk]
-        weights = 1 / log.probabilities[chunk].clip(len(log) ** -WEIGHT_CAP_EXPONENT)
-        scores[logged] += weights * (log.rewards[chunk] - scores[logged])
-        is_supported = log.get_availability(chunk) & ~self._is_untried
-        return np.where(is_supported, scores, scores.min(axis=1, keepdims=True))
-
-    def compute_action_values(self) -> FloatArray:
-        """Return each action's mean score where it is available; -inf if it was never taken."""
-        sums, counts = np.zeros((2, self.log.n_actions))
-        for chunk in self.chunks:
-            is_available = self.log.get_availability(chunk)
-            sums += (self.compute_scores(chunk) * is_available).sum(axis=0)
-            counts += is_available.sum(axis=0)
-        return np.where(self._is_untried, -np.inf, sums / counts.clip(1))
-
-    def score_policy(self, policy: LearnedPolicy) -> FloatArray:
-        """Return the policy's expected score in each row."""
-        target = adapt_policy("policy", policy, self.log)
-        return np.concatenate(
-            [
-                (target(self.log[chunk]) * self.compute_scores(chunk)).sum(axis=1)
-                for chunk in self.chunks
-            ]
-        )
-
-
-class _Learner(NamedTuple):
-    """A policy class and the columns of `log.contexts` that it reads; None for ridge regression."""
-
-    policies: PolicyClass | None
-    columns: IntArray | None = None
-
-    def fit_policy(self, training: _TrainingSet) -> LearnedPolicy:
-        log, encoding = training.log, training.log.encoding
-        labels = log.labels if log.has_named_actions else None
-        values = training.compute_action_values() if log.candidates is None else None
-        digests = np.sort(log.row_digests)
-        if self.policies is None or values is None:
-            model = BilinearRegression(log).fit_model()
-            candidate_encoder = None if log.candidates is None else encoding.candidate_encoder
-            return GreedyPolicy(
-                model, candidate_encoder, encoding.sparse_encoder, labels, values, digests
-            )
-        tally = self.policies.tally()
-        own_encoder = self.policies.feature_encoder  # if so, the class reads raw contexts
-        for chunk in training.chunks:
-            rows = log[chunk]
-            contexts = rows.raw_contexts if own_encoder else _select_columns(rows, self.columns)
-            tally.add(contexts, training.compute_scores(chunk))
-        rule = tally.best().policy
-        if own_encoder is not None:
-            return ClassPolicy(rule, None, own_encoder, labels, values, digests)
-        order = (
-            encoding.column_order if self.columns is None else encoding.column_order[self.columns]
-        )
-        return ClassPolicy(rule, order, encoding.dense_encoder, labels, values, digests)
-
-
-def _select_columns(log: Log, columns: IntArray | None) -> Any:
-    return log.contexts if columns is None else log.contexts.take(columns, axis=1)
-
-
-def _create_learner(policies: Any, training: Log, log: Log) -> _Learner:
-    if log.candidates is not None:
-        return _Learner(None)
-    if policies is not None and not isinstance(policies, str):
-        policies = adapt_policy_class("policies", policies)
-        if policies.n_actions != log.n_actions:
-            raise ValueError(
-                f"policies has {policies.n_actions} actions, but the log has {log.n_actions}"
-            )
-        return _Learner(policies)
-    sample = training[:MAX_SELECTION_ROWS]
-    # The encoder's own order of the columns does not depend on the table's.
-    is_integer = log.encoding.dense_encoder is None
-    columns = None if is_integer else np.argsort(log.encoding.column_order)
-    contexts = log.contexts if is_integer else _select_columns(sample, columns)
-    if policies is not None:
-        return _Learner(create_named_policy_class(policies, contexts, log.n_actions), columns)
-    classes = _create_default_classes(contexts, log.n_actions)
-    return _select_learner(
-        [*(_Learner(entry, columns) for entry in classes), _Learner(None)], sample
-    )
-
-
-def _create_default_classes(contexts: Any, action_count: int) -> list[PolicyClass]:
-    """Return the classes to validate, the simplest first."""
-    classes: list[PolicyClass] = [ConstantPolicies(action_count)]
-    if contexts.ndim == 1:
-        context_count = int(contexts.max()) + 1
-        if context_count * action_count <= MAX_TABULAR_CELLS_PER_ROW * len(contexts):
-            classes.append(TabularPolicies(context_count, action_count))
-    elif contexts.shape[1] > 0:
-        classes.append(StumpPolicies.from_contexts(contexts, action_count))
-        classes.append(TreePolicies.from_contexts(contexts, action_count, SELECTION_TREE_DEPTH))
-        if contexts.shape[1] * action_count <= MAX_LINEAR_COEFFICIENTS:
-            classes.append(LinearPolicies(contexts.shape[1], action_count))
-    return classes
-
-
-def _select_learner(learners: list[_Learner], sample: Log) -> _Learner:
-    """Of the learners whose validation score is close to the best, return the first with support.
-
-    Without support, a score is only the reward model's extrapolation.
+    Attributes:
+        personalized: None if no learner found a use for the contexts.
     """
-    split = int(SELECTION_TRAINING_SHARE * len(sample))
-    training, validation = _TrainingSet(sample[:split]), _TrainingSet(sample[split:])
-    policies = [learner.fit_policy(training) for learner in learners]
-    scores = np.array([validation.score_policy(policy) for policy in policies])
-    deficits = scores[scores.sum(axis=1).argmax()] - scores
-    errors = deficits.std(axis=1) / math.sqrt(len(validation.log))
-    close = np.flatnonzero(deficits.mean(axis=1) <= SELECTION_TOLERANCE * errors)
-    estimator = PolicyEvaluator(validation.log, "snips")
-    supported = (index for index in close if estimator.evaluate(policies[index]).reliable)
-    return learners[next(supported, close[0])]
+
+    def __init__(
+        self,
+        log: Log,
+        policies: PolicyClass | str | None = None,
+        holdout: float = 0.5,
+        method: str = "dr",
+        seed: int = 0,
+        anytime: bool = False,
+        reward_range: ArrayLike | None = None,
+        is_streamed: bool = False,
+    ) -> None:
+        check_log(log, method)
+        if log.candidates is not None and policies is not None:
+            raise ValueError(
+                f"policies must be None for a log with candidates, not {format_value(policies)}"
+            )
+        if log.probabilities is None:
+            log = log.copy_with_estimated_probabilities()
+        self._seed = validate_integer("seed", seed) + SPLIT_SEED_OFFSET
+        training_log, self.holdout_log = self._split_log(log, holdout)
+        self.holdout_count = len(self.holdout_log)
+        self.training = TrainingSet(training_log)
+        self._is_exempt = not (policies is None or isinstance(policies, str))
+        self.personalized = self._fit_personalized(policies)
+        self._constants = self._fit_constants()
+        if reward_range is None and np.ptp(log.rewards) > 0 and not anytime:
+            reward_range = validate_reward_range(None, log.rewards, anytime)
+        self.evaluator = PolicyEvaluator(
+            self.holdout_log, method, None, anytime, reward_range, is_streamed
+        )
+        self._comparisons: dict[tuple[int, int], Comparison] = {}  # by the policies' addresses
+
+    def _split_log(self, log: Log, holdout: float) -> tuple[Log, Log]:
+        """Return the shuffled training rows and the holdout rows."""
+        count = round(validate_number_in_range("holdout", holdout, 0, 1) * len(log))
+        order, is_held_out = log.compute_shuffled_order(self._seed), np.arange(len(log)) < count
+        self._max_holdout_key = None
+        if log.clusters is not None and can_split_by_cluster(log.clusters) and count:
+            keys = self._hash_clusters(log)
+            self._max_holdout_key = min(np.sort(keys)[count - 1], np.unique(keys)[-3])
+            is_held_out = self._find_holdout_rows(log)[order]
+        if not 0 < count < len(log) - 1:
+            raise ValueError(
+                f"holdout={holdout} of {len(log):,} rows must leave at least 1 row for the "
+                "estimate and 2 for training"
+            )
+        return log[order[~is_held_out]], log[order[is_held_out]]
+
+    def _hash_clusters(self, log: Log) -> Digests:
+        assert log.clusters is not None
+        return mix_bits(log.clusters ^ mix_bits(np.array([self._seed])))
+
+    def _find_holdout_rows(self, log: Log) -> BoolArray:
+        if self._max_holdout_key is None or log.clusters is None:
+            return np.ones(len(log), bool)
+        return self._hash_clusters(log) <= self._max_holdout_key
+
+    def _fit_personalized(self, policies: PolicyClass | str | None) -> FittedLearner | None:
+        log = self.training.log
+        if isinstance(policies, str):
+            return self.training.fit_named_class(policies) if policies != "constant" else None
+        if policies is not None:
+            policies = adapt_policy_class("policies", policies)
+            if policies.n_actions != log.n_actions:
+                raise ValueError(
+                    f"policies has {policies.n_actions} actions, but the log has {log.n_actions}"
+                )
+            return self.training.fit_class(policies)
+        for learner in _rank_learners(list_default_learners(log), log[:MAX_SELECTION_ROWS]):
+            fitted = learner(self.training)
+            if log.candidates is not None or np.ptp(
+                choose_actions(fitted.policy, log[:CONSTANT_CHECK_ROWS])
+            ):
+                return fitted
+        return None
+
+    def _fit_constants(self) -> list[FittedLearner]:
+        """Return the best constant on the training rows and, if it differs, on the holdout rows."""
+        constants, log = [self.training.fit_constant()], self.holdout_log
+        if (values := constants[0].policy.action_values) is not None:
+            model = self.training.model
+            holdout_values = compute_pessimistic_values(
+                log, lambda rows: model.predict_log(log[rows])
+            )
+            if holdout_values.argmax() != values.argmax():
+                constants.append(self.training.fit_constant(int(holdout_values.argmax())))
+        return constants
+
+    def _get_comparison(self, policy: AnyPolicy, baseline: AnyPolicy | None) -> Comparison:
+        if (key := (id(policy), id(baseline))) not in self._comparisons:
+            self._comparisons[key] = self.evaluator.start_comparison(policy, baseline)
+        return self._comparisons[key]
+
+    def compare(self, policy: AnyPolicy, baseline: AnyPolicy | None = None) -> Estimate:
+        """Return the holdout estimate of `policy`, minus that of `baseline` if there is one."""
+        return self.evaluator.finish_comparison(self._get_comparison(policy, baseline))
+
+    def start_comparisons(self, baselines: Sequence[AnyPolicy]) -> None:
+        """Prepare for `add_rows` every comparison that may be needed, also with `baselines`."""
+        fitted = self._constants + ([self.personalized] if self.personalized else [])
+        policies = [entry.policy for entry in fitted]
+        for index, policy in enumerate(policies):
+            for baseline in None, LOGGING_POLICY, *baselines, *policies[:index]:
+                self._get_comparison(policy, baseline)
+
+    def add_rows(self, log: Log) -> None:
+        """Add rows that are not in the sample to the holdout, except for training clusters."""
+        if (is_held_out := self._find_holdout_rows(log)).any():
+            self.holdout_count += int(is_held_out.sum())
+            self.evaluator.add_rows(list(self._comparisons.values()), log[is_held_out])
+
+    def select_constant(self) -> FittedLearner:
+        """Return the training rows' best constant, unless the holdout shows another to be better."""
+        first, last = self._constants[0], self._constants[-1]
+        if first is last:
+            return first
+        lift = self.compare(last.policy, first.policy)
+        return last if is_positive_among(lift, self.holdout_log.n_actions - 1) else first
+
+    def select_policy(self) -> FittedLearner:
+        """Return the personalized policy if the holdout shows it to be better than the constant.
+
+        If the constant is unsupported or below the logging policy, the higher lower bound decides.
+        """
+        constant = self.select_constant()
+        if self.personalized is None:
+            return constant
+        policy = self.personalized.policy
+        if self._is_exempt or self.compare(policy, constant.policy).low > 0:
+            return self.personalized
+        constant_lift = self.compare(constant.policy, LOGGING_POLICY)
+        if constant_lift.reliable and constant_lift.high >= 0:
+            return constant
+        is_better = self.compare(policy, LOGGING_POLICY).low > constant_lift.low
+        return self.personalized if is_better else constant
+
+
+def is_positive_among(lift: Estimate, count: int) -> bool:
+    """Return whether the best of `count` lifts is above 0, with the Bonferroni correction."""
+    quantile = NormalDist().inv_cdf(1 - NormalDist().cdf(-Z_SCORE) / max(count, 1))
+    return lift.value > quantile / Z_SCORE * (lift.value - lift.low)
+
+
+def choose_actions(policy: LearnedPolicy, log: Log) -> IntArray:
+    """Return the policy's most probable action in each row."""
+    target = adapt_policy("policy", policy, log)
+    return np.concatenate([target(log[chunk]).argmax(axis=1) for chunk in log.iterate_chunks()])
+
+
+def _rank_learners(learners: list[Learner], sample: Log) -> list[Learner]:
+    """Order learners by a pessimistic cross-validated estimate, favoring the earlier ones."""
+    folds = assign_folds(sample.clusters, len(sample), SELECTION_FOLD_COUNT)
+    if len(learners) == 1 or len(np.unique(folds)) < SELECTION_FOLD_COUNT:
+        return learners
+    choices, is_validated = np.zeros((len(learners), len(sample)), np.int64), folds < 0
+    for fold in range(SELECTION_FOLD_COUNT):
+        if is_validated.sum() < MIN_VALIDATION_ROWS:
+            in_fold = folds == fold
+            training, validation = TrainingSet(sample[~in_fold]), sample[in_fold]
+            for actions, learner in zip(choices, learners, strict=True):
+                actions[in_fold] = choose_actions(learner(training).policy, validation)
+            is_validated |= in_fold
+    evaluator = PolicyEvaluator(sample[is_validated])
+    targets = [np.array(sample.labels, object)[actions[is_validated]] for actions in choices]
+    results = list(map(evaluator.evaluate, targets))
+    errors = np.array([(result.value - result.low) / Z_SCORE for result in results])
+    scores = np.array([result.value for result in results]) - PESSIMISM * errors
+    # Without support, only the lower bound is known.
+    scores = np.where(np.isnan(scores), [result.low for result in results], scores)
+    tolerance = SELECTION_TOLERANCE * np.nan_to_num(errors[scores.argmax()])
+    order = np.argsort(-np.minimum(scores, scores.max() - tolerance), kind="stable")
+    return [learners[index] for index in order]

@@ -94,14 +94,17 @@ class BilinearRegression:
 
     Args:
         has_bins: whether numeric features also have an effect for each of their quantile bins.
+        uses_contexts: if False, the model has only the actions' effects, and the rows are weighted
+            by their inverse propensities instead.
 
     Attributes:
         row_count: how many of the log's first rows are used.
         validation_error: the mean squared error on the first fold.
     """
 
-    def __init__(self, log: Log, has_bins: bool = False) -> None:
+    def __init__(self, log: Log, has_bins: bool = False, uses_contexts: bool = True) -> None:
         entry_counts = _count_entries(log.encoding.context_rows, has_bins)[log.source_rows]
+        entry_counts = entry_counts if uses_contexts else np.ones_like(entry_counts)
         entry_counts *= _count_entries(log.get_action_rows(log.actions), has_bins)
         row_count = max(entry_counts.cumsum().searchsorted(MAX_TRAINING_ENTRIES), FOLD_COUNT)
         self._folds, log = assign_folds(log.clusters, len(log))[:row_count], log[:row_count]
@@ -109,7 +112,9 @@ class BilinearRegression:
         key_count = log.n_actions if log.candidates is None else MAX_CANDIDATE_KEYS
         self._action_design = DesignEncoder.fit(actions, key_count, has_bins)
         width = self._action_design.column_count
+        contexts = contexts if uses_contexts else FeatureRows(contexts.dense[:, :0])
         self._context_design = DesignEncoder.fit(contexts, MAX_COEFFICIENTS // width, has_bins)
+        self._intercept_count = width if uses_contexts else 1  # columns with INTERCEPT_PENALTY
         self._shape = self._context_design.column_count, width
         check_array_size("the reward model", FOLD_COUNT, *self._shape, hint="pass model=")
         chunks = iterate_chunks(len(log), int(entry_counts.mean()))
@@ -120,7 +125,8 @@ class BilinearRegression:
         self._transposed_squares = copy.copy(self._transposed_design)  # shares the indices
         self._transposed_squares.data = self._design.data**2
         self._rewards, self.row_count = log.rewards, len(log)
-        self._weights = np.ones(len(log)) if log.weights is None else log.weights
+        weights = log.compute_training_weights(balances_actions=not uses_contexts)
+        self._weights = np.ones(len(log)) if weights is None else weights
         self._penalty, self.validation_error = self._select_penalty()
 
     def fit_model(self, excluded_fold: int | None = None) -> BilinearModel:
@@ -154,7 +160,8 @@ class BilinearRegression:
         # A single row has no other fold.
         included = self._weights * (~is_excluded | is_excluded.all())
         mean = np.average(self._rewards, weights=included)
-        penalties = np.where(self._columns < self._shape[1], INTERCEPT_PENALTY, penalty)
+        is_intercept = self._columns < self._intercept_count
+        penalties = np.where(is_intercept, INTERCEPT_PENALTY, penalty)
         scales = (self._transposed_squares @ included + penalties) ** -0.5
 
         def multiply(vector: FloatArray) -> FloatArray:

@@ -187,7 +187,10 @@ class SupportChecker:
 
 
 def _report_small_sample(size: float, unit: str = "") -> SupportReport:
-    note = f"effective_sample_size={size:.1f}{unit} is below the minimum of {MIN_EFFECTIVE_SAMPLE_SIZE}"
+    note = (
+        f"effective_sample_size={size:.1f}{unit} is below the minimum of "
+        f"{MIN_EFFECTIVE_SAMPLE_SIZE}"
+    )
     return SupportReport(note, is_fatal=True, has_valid_weights=False)
 
 

@@ -1,7 +1,7 @@
 """Users' tables: from a file to raw cells, and from those to labels, numbers and typed features."""
 
 from cb_core.labels import normalize_label
-from cb_core.tables.column_types import FeatureTable, parse_features
+from cb_core.tables.column_types import ColumnType, FeatureTable, convert_column, parse_features
 from cb_core.tables.columns import (
     ColumnNames,
     check_cells,
@@ -25,10 +25,12 @@ from cb_core.tables.numbers import parse_numbers
 
 __all__ = [
     "ColumnNames",
+    "ColumnType",
     "FeatureTable",
     "Labels",
     "check_cells",
     "check_label_cardinality",
+    "convert_column",
     "drop_column_indices",
     "drop_columns",
     "find_column",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from cb_core.arrays import FloatArray
+from cb_core.arrays import BoolArray, FloatArray
 from cb_core.labels import normalize_label
 from cb_core.numerals import BOOLEAN_WORDS
 from cb_core.tables.cells import convert_to_strings, factorize_cells, normalize_cell
@@ -101,8 +101,30 @@ def parse_features(
     )
 
 
+def convert_column(column: pd.Series, column_type: ColumnType) -> np.ndarray:
+    """Return raw cells as `parse_features` does if it infers `column_type` for them."""
+    if _has_containers(column):
+        return column.to_numpy()
+    if column_type != "numeric":
+        return _convert_strings(column)[0]
+    values, is_text = parse_numeric_cells(column)
+    is_malformed = is_text
+    if is_text.any():
+        values, _, is_malformed = _parse_measurements(column)
+    check_cells(
+        column,
+        ~is_malformed & ~(np.abs(values) > MAX_MAGNITUDE),
+        "a finite number or an empty cell",
+    )
+    return values
+
+
+def _has_containers(column: pd.Series) -> bool:
+    return column.dtype == object and not _CONTAINER_TYPES.isdisjoint(map(type, column.to_numpy()))
+
+
 def _parse_column(column: pd.Series, is_kept: bool) -> TypedColumn:
-    if column.dtype == object and not _CONTAINER_TYPES.isdisjoint(map(type, column.to_numpy())):
+    if _has_containers(column):
         return TypedColumn(column.to_numpy(), "list", "lists")
     if column.isna().all():
         return TypedColumn(np.full(len(column), np.nan), "numeric", drop_reason="empty")
@@ -122,14 +144,18 @@ def _parse_column(column: pd.Series, is_kept: bool) -> TypedColumn:
     return typed
 
 
-def _parse_strings(column: pd.Series) -> TypedColumn:
+def _convert_strings(column: pd.Series) -> tuple[np.ndarray, list[str], str]:
+    """Return the cells, the distinct ones, and why dates among them stay as written."""
     codes, texts = factorize_cells(column)
     date_ambiguity = ""
     if not is_identifier_name(column.name):
         texts, date_ambiguity = normalize_dates(texts)
-    values = np.array([*texts, None], object)[codes]
-    texts = list(dict.fromkeys(texts))
-    cell_count = np.count_nonzero(codes >= 0)
+    return np.array([*texts, None], object)[codes], list(dict.fromkeys(texts)), date_ambiguity
+
+
+def _parse_strings(column: pd.Series) -> TypedColumn:
+    values, texts, date_ambiguity = _convert_strings(column)
+    cell_count = np.count_nonzero(pd.notna(values))
     if cell_count == 0:
         return TypedColumn(values, "categorical", drop_reason="empty")
     has_many_values = len(texts) > min(cell_count / 2, MAX_PHRASE_CATEGORIES)
@@ -166,15 +192,8 @@ def _parse_mixed_column(column: pd.Series, values: FloatArray, is_kept: bool) ->
         not is_fractional or 2 * distinct_count <= len(numbers)
     ):
         return _parse_strings(column)
-    strings = pc.replace_substring_regex(convert_to_strings(column), _BOUND_PATTERN, "")
-    bounds_removed = pd.Series(
-        pd.arrays.ArrowExtensionArray(strings), column.index, name=column.name
-    )
-    bounds_removed.attrs = column.attrs
-    values, is_text = parse_numeric_cells(bounds_removed)
-    codes, markers = factorize_cells(column[is_text])
-    is_malformed = np.zeros_like(is_text)
-    is_malformed[is_text] = np.array([any(map(str.isdigit, text)) for text in markers], bool)[codes]
+    values, is_text, is_malformed = _parse_measurements(column)
+    markers = factorize_cells(column[is_text])[1]
     if len(markers) <= MAX_MISSING_MARKERS and not is_malformed.any():
         detail = f"{format_names([repr(text) for text in sorted(markers)])} read as missing"
         return TypedColumn(values, "numeric", detail if markers else "")
@@ -187,6 +206,20 @@ def _parse_mixed_column(column: pd.Series, values: FloatArray, is_kept: bool) ->
             "in ignore, or in keep to read it as categories",
         )
     return _parse_strings(column)
+
+
+def _parse_measurements(column: pd.Series) -> tuple[FloatArray, BoolArray, BoolArray]:
+    """Return the numbers and bounds, which cells are other text, and which of those have digits."""
+    strings = pc.replace_substring_regex(convert_to_strings(column), _BOUND_PATTERN, "")
+    bounds_removed = pd.Series(
+        pd.arrays.ArrowExtensionArray(strings), column.index, name=column.name
+    )
+    bounds_removed.attrs = column.attrs
+    values, is_text = parse_numeric_cells(bounds_removed)
+    codes, markers = factorize_cells(column[is_text])
+    is_malformed = np.zeros_like(is_text)
+    is_malformed[is_text] = np.array([any(map(str.isdigit, text)) for text in markers], bool)[codes]
+    return values, is_text, is_malformed
 
 
 def _is_code(column: pd.Series, values: FloatArray) -> bool:
