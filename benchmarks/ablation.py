@@ -14,7 +14,7 @@ import numpy as np
 import cb_agents
 from benchmarks.measure import print_table
 from cb_agents.models.auto_model import AutoModel
-from cb_agents.models.stacked import model as stacked
+from cb_agents.models.stacked import dense_models as stacked
 from cb_core.arrays import FloatArray
 from cb_core.rounds import RoundLayout
 
@@ -36,7 +36,7 @@ class AblatedModel(AutoModel):
     def __init__(self, ablated: Collection[int]) -> None:
         self.ablated = ablated
 
-    def create_state(self, layout: RoundLayout) -> stacked.StackedState:
+    def create_state(self, layout: RoundLayout) -> Any:
         return stacked.StackedState(layout, self.ablated)
 
 

@@ -1,70 +1,76 @@
 """The default agent: upper confidence bounds on a stacked ensemble, with change detection."""
 
-from typing import Any
+from collections.abc import Mapping
 
-import numpy as np
-
-from cb_agents.algorithms.change_detection import ActionProber, DropDetector
+from cb_agents.algorithms.change_detection import DropDetector
 from cb_agents.algorithms.regression.agent import RegressionAgent
 from cb_agents.algorithms.regression.learner import RegressionLearner
 from cb_agents.algorithms.regression.reward_scaler import RewardScaler
-from cb_agents.backend import kernel, stored
+from cb_agents.backend import get_link_target, kernel, stored, variable
 from cb_agents.backend.arithmetic import compute_max
 from cb_agents.exploration import UCB
 from cb_agents.exploration.base import Rule
+from cb_agents.exploration.prober import Prober
 from cb_agents.interface.feedback import RewardRange
 from cb_agents.models.auto_model import AutoModel
-from cb_agents.models.base import MODEL_INTERFACE, Model
+from cb_agents.models.base import Model
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
 from cb_core.rounds import Round, RoundLayout
 
 
 class MonitoredLearner(RegressionLearner):
-    """Probes abandoned actions, and replaces the model when the rewards drop below it."""
+    """Mixes probes into the rule's distribution, and restarts the model when the rewards drop."""
 
     drop_detector: DropDetector = stored("drop_detector")
-    prober: ActionProber = stored("prober")
+    prober: Prober = stored("prober")
+    has_dropped: bool = variable()
 
     def __init__(
         self, model: Model, rule: Rule, layout: RoundLayout, reward_scaler: RewardScaler
     ) -> None:
         super().__init__(model, rule, layout, reward_scaler)
-        self._model, self._layout = model, layout
-        self.drop_detector, self.prober = DropDetector(), ActionProber(layout.action_count)
-        self.probabilities = np.zeros(layout.action_count)
+        self.drop_detector, self.has_dropped = DropDetector(), False
+        self.prober = Prober(self.summary.arm_capacity, layout.action_count)
+
+    def create_model(self) -> None:
+        super().create_model()
+        self.summary = get_link_target(self.model).summary
 
     apply_rule = RegressionLearner.compute_probabilities
 
     @kernel
     def compute_probabilities(self, round: Round, probabilities: FloatArray) -> None:
         self.apply_rule(round, probabilities)
-        best_mean = compute_max(self.means[: len(round.actions)])
-        self.prober.add_probes(round.actions, best_mean, probabilities)
+        summary, count = self.summary, len(round.actions)
+        self.prober.load_cells(summary.cells[: summary.cell_count])
+        self.prober.add_probes(
+            round.actions, summary.arms, compute_max(self.means[:count]), probabilities
+        )
 
     @kernel
     def apply_update(
         self, round: Round, action: int, reward: float, probability: float, weight: float
     ) -> bool:
-        actions, probabilities, prober = round.actions, self.probabilities, self.prober
-        means, target = self.means[: len(actions)], self.reward_scaler.scale_reward(reward)
-        self.apply_rule(round, probabilities)
-        prober.add_round(actions, probabilities, action, reward)
-        prober.add_probes(actions, compute_max(means), probabilities)
-        importance = min(probabilities[action] / probability, 1.0)
-        prober.add_evidence(actions, means, probabilities, action, target, importance)
-        self.model.update(round, action, target, weight)
-        prediction = target
-        for i in range(len(actions)):
-            prediction = means[i] if actions[i] == action else prediction
-        return self.drop_detector.add_reward(target, prediction)
+        summary, target = self.summary, self.reward_scaler.scale_reward(reward)
+        needs_refit = self.model.update(round, action, target, weight)
+        self.prober.load_cells(summary.cells[: summary.cell_count])
+        self.prober.add_round(summary.arms[0], reward, summary.mean_sum)
+        self.prober.add_evidence(
+            summary.arms[0], target, probability, summary.prediction, summary.policy_mean
+        )
+        self.has_dropped = self.drop_detector.add_reward(target, summary.prediction)
+        return needs_refit or self.has_dropped
 
     def refit_model(self) -> None:
-        self.model = MODEL_INTERFACE.link(self._model.create_state(self._layout))
+        if self.has_dropped:
+            get_link_target(self.model).discard_history()
+        else:
+            super().refit_model()
 
-    def set_state(self, values: Any) -> None:
-        """Format version 1 has no state of the detectors."""
-        super().set_state(self.get_state() | values)
+    def set_state(self, values: Mapping[str, object]) -> None:
+        """Earlier format versions lack the prober, or also the detector."""
+        super().set_state({**self.get_state(), **values})
 
 
 @register_class("auto")
@@ -98,5 +104,4 @@ class Auto(RegressionAgent):
         )
 
     def get_learner_class(self, layout: RoundLayout) -> type[RegressionLearner]:
-        is_dense = not (layout.has_candidates or layout.has_sparse_context)
-        return MonitoredLearner if is_dense else RegressionLearner
+        return MonitoredLearner

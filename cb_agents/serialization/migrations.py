@@ -78,7 +78,7 @@ def migrate_version_1(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     root = {
         "class": header["agent"],
         "parameters": parameters,
-        "state": _create_nodes(state, arrays),
+        "state": create_nodes(state, arrays),
     }
     return {"root": root}, arrays
 
@@ -131,9 +131,10 @@ def _nest_by_path(values: dict[str, Any]) -> dict[str, Any]:
     return root
 
 
-def _create_nodes(value: Any, arrays: Arrays) -> Any:
+def create_nodes(value: Any, arrays: Arrays) -> Any:
+    """Convert nested dicts to the tree of `objects`, and add their arrays to `arrays`."""
     if isinstance(value, dict):
-        return {"dict": {key: _create_nodes(value[key], arrays) for key in value}}
+        return {"dict": {key: create_nodes(value[key], arrays) for key in value}}
     if isinstance(value, np.ndarray | np.generic):
         arrays[member_name := f"arrays/{len(arrays)}"] = np.asarray(value)
         return {"array": member_name}

@@ -15,12 +15,12 @@ import numpy as np
 
 from cb_agents.serialization.archive import ArchiveFormat, Arrays, Header
 from cb_agents.serialization.classes import find_class_name, get_class
-from cb_agents.serialization.encoder_migration import migrate_encoders
 from cb_agents.serialization.migrations import migrate_version_1
+from cb_agents.serialization.model_migration import migrate_version_2
 from cb_core.atomic import FilePath
 from cb_core.parameters import get_parameters
 
-FORMAT = ArchiveFormat("saved agent", (migrate_version_1, migrate_encoders))
+FORMAT = ArchiveFormat("saved agent", (migrate_version_1, migrate_version_2))
 JSON_SCALARS = type(None), bool, int, float, str
 DATA_TYPES = *JSON_SCALARS, np.generic, np.ndarray, list, tuple, dict
 

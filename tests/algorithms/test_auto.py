@@ -102,6 +102,6 @@ def test_format_1_keeps_what_it_learned():
     contexts, rewards = np.array(expected["contexts"]), np.array(expected["rewards"], float)
     agent = cb_agents.load(FIXTURES / "auto.npz")
     with np.load(FIXTURES / "auto.npz") as saved:
-        assert agent.model_state.buffer.size == saved["state/panel.memory.cursor"][0] > 0
+        assert agent.model_state.dense.buffer.size == saved["state/panel.memory.cursor"][0] > 0
     released_actions = np.array(list(expected["actions"]["auto"]), int)
     assert np.mean(agent.play_rounds(contexts, rewards)[0] == released_actions) > 0.7

@@ -8,16 +8,16 @@ import pytest
 from cb_agents.models.hashed import crossed_terms, weight_table
 from cb_agents.models.hashed.action_terms import ActionTerms
 from cb_agents.models.hashed.candidate_model import CandidateState
-from cb_agents.models.hashed.centroids import Centroids
 from cb_agents.models.hashed.links import IdentityLink, LogisticLink, compute_mean_probability
 from cb_agents.models.hashed.sparse_scaler import SparseScaler, TfIdfScaler
 from cb_agents.models.hashed.weight_table import WeightTable
+from cb_agents.models.stacked.centroids import Centroids
 from cb_core.features.hashing import hash_token
 from cb_core.rounds import Round, RoundLayout
 
 
 def create_sparse_round(indices, values):
-    round = Round()
+    round = Round(actions=np.arange(2))
     round.context_indices, round.context_values = np.array(indices), np.array(values, float)
     return round
 

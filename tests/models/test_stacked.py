@@ -7,10 +7,9 @@ from scipy.spatial.distance import cdist
 
 from cb_agents.models.stacked import discriminant, local_gp
 from cb_agents.models.stacked.block_ridge import BlockRidge, InverseGram
-from cb_agents.models.stacked.model import StackedState
+from cb_agents.models.stacked.dense_models import DenseModels
 from cb_agents.models.stacked.replay_buffer import ReplayBuffer
 from cb_agents.models.standardizer import Standardizer
-from cb_core.rounds import RoundLayout
 
 RNG = np.random.default_rng(0)
 X, WEIGHTS = RNG.normal(size=(40, 5)), RNG.uniform(0.5, 2, 40)
@@ -44,7 +43,7 @@ def test_block_ridge_with_one_block_is_weighted_ridge():
 
 
 def test_rescaling_the_ridge_equals_learning_rescaled_rewards():
-    rescaled, expected = (StackedState(RoundLayout(2, 5)) for _ in range(2))
+    rescaled, expected = (DenseModels(2, 5) for _ in range(2))
     for x, target in zip(X, TARGETS, strict=True):
         rescaled.ridge.add_sample(0, np.append(1, x), target, 1.0)
         expected.ridge.add_sample(0, np.append(1, x), 3 * target - 1, 1.0)

@@ -22,9 +22,15 @@ class ActionTerms(State):
     scaler: SparseScaler | TfIdfScaler = stored("scaler")
 
     def __init__(
-        self, action_count: int, prior_variance: float, scaler: SparseScaler | TfIdfScaler
+        self,
+        action_count: int,
+        prior_variance: float,
+        scaler: SparseScaler | TfIdfScaler,
+        expected_count: int | None = None,
     ) -> None:
-        slot_bits = min(max(ROW_BITS + action_count.bit_length(), MIN_SLOT_BITS), MAX_SLOT_BITS)
+        """The table is sized for `expected_count` actions, by default for `action_count`."""
+        action_bits = (expected_count or action_count).bit_length()
+        slot_bits = min(max(ROW_BITS + action_bits, MIN_SLOT_BITS), MAX_SLOT_BITS)
         self.hash_shift = 31 - slot_bits
         self.table = WeightTable(
             2**slot_bits + action_count, np.full(NAMESPACE_COUNT, prior_variance)

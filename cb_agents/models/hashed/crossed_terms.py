@@ -5,9 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from cb_agents.backend import State, kernel, stored
+from cb_agents.backend import State, jit, kernel, stored
 from cb_agents.models.hashed.sparse_scaler import SparseScaler, get_namespace
 from cb_agents.models.hashed.weight_table import (
+    PRECISION,
     SLOT_MASK,
     WeightTable,
     compute_slot,
@@ -42,6 +43,29 @@ def create_prior_variances() -> FloatArray:
     variances[ABSOLUTE, 1:] *= NONLINEAR_VARIANCE_RATIO
     variances[1:, ABSOLUTE] *= NONLINEAR_VARIANCE_RATIO
     return variances
+
+
+@jit
+def get_sparse_features(round: Round, action: int) -> tuple[IntArray, FloatArray]:
+    offsets = round.candidate_offsets
+    start, stop = (offsets[action], offsets[action + 1]) if len(offsets) else (0, 0)
+    return round.candidate_indices[start:stop], round.candidate_values[start:stop]
+
+
+@jit
+def hash_features(dense: FloatArray, indices: IntArray, values: FloatArray) -> int:
+    """Hash the non-zero features to 31 bits, so that appending columns changes no hash."""
+    fingerprint = 0
+    for j in range(len(dense) + len(indices)):
+        index, value = (
+            (j, dense[j]) if j < len(dense) else (indices[j - len(dense)], values[j - len(dense)])
+        )
+        if value != 0:
+            mantissa, exponent = math.frexp(abs(value))
+            bits = int(mantissa * 2**53) + 2 * exponent + (value < 0)
+            fingerprint = hash_key(fingerprint << 16 ^ index, CONTEXT_MULTIPLIER)
+            fingerprint = hash_key(fingerprint << 16 ^ bits, CANDIDATE_MULTIPLIER)
+    return fingerprint
 
 
 class FeatureBasis(State):
@@ -158,12 +182,6 @@ class CrossedTerms(State):
         return context.describe_sparse_feature(round.context_indices[i], round.context_values[i])
 
     @kernel
-    def get_sparse_features(self, round: Round, action: int) -> tuple[IntArray, FloatArray]:
-        offsets = round.candidate_offsets
-        start, stop = (offsets[action], offsets[action + 1]) if len(offsets) else (0, 0)
-        return round.candidate_indices[start:stop], round.candidate_values[start:stop]
-
-    @kernel
     def predict_score(self, round: Round, action: int) -> tuple[float, float]:
         """Return the mean and the variance of a score, after `set_context`.
 
@@ -179,7 +197,7 @@ class CrossedTerms(State):
         for j in range(1, len(x)):
             mean_sum += x[j] * means[j]
             variance_sum += x[j] * x[j] * variances[j]
-        indices, values = self.get_sparse_features(round, action)
+        indices, values = get_sparse_features(round, action)
         for j in range(len(indices)):
             slot, group, value = self.candidate.describe_sparse_feature(indices[j], values[j])
             mean, variance = self.compute_coefficient(round, slot, group)
@@ -197,33 +215,27 @@ class CrossedTerms(State):
         return self.coefficient_variances[0]
 
     @kernel
+    def get_evidence(self, index: int) -> float:
+        """Return the precision that data have added to a sparse candidate feature's main effect."""
+        slot = self.candidate.describe_sparse_feature(index, 1.0)[0]
+        return self.table.evidence[slot, PRECISION]
+
+    @kernel
     def has_fingerprint(self, round: Round, action: int) -> bool:
         """A candidate whose only feature is an id or a category needs none."""
-        indices, _ = self.get_sparse_features(round, action)
+        indices, _ = get_sparse_features(round, action)
         return self.is_nonlinear and round.candidate_features.shape[1] + len(indices) > 1
 
     @kernel
     def compute_fingerprint_slot(self, round: Round, action: int) -> int:
-        """Hash the non-zero features, so that appending columns changes no fingerprint."""
-        dense, fingerprint = round.candidate_features[action], 0
-        indices, values = self.get_sparse_features(round, action)
-        for j in range(len(dense) + len(indices)):
-            index, value = (
-                (j, dense[j])
-                if j < len(dense)
-                else (indices[j - len(dense)], values[j - len(dense)])
-            )
-            if value != 0:
-                mantissa, exponent = math.frexp(abs(value))
-                bits = int(mantissa * 2**53) + 2 * exponent + (value < 0)
-                fingerprint = hash_key(fingerprint << 16 ^ index, CONTEXT_MULTIPLIER)
-                fingerprint = hash_key(fingerprint << 16 ^ bits, CANDIDATE_MULTIPLIER)
+        indices, values = get_sparse_features(round, action)
+        fingerprint = hash_features(round.candidate_features[action], indices, values)
         return compute_slot(fingerprint, CONTEXT_MULTIPLIER)
 
     @kernel
     def add_sample(self, round: Round, action: int) -> None:
         """Update the features' scales, and then call `set_context`."""
-        indices, values = self.get_sparse_features(round, action)
+        indices, values = get_sparse_features(round, action)
         self.candidate.add_sample(round.candidate_features[action], indices, values)
         self.context.add_sample(round.context, round.context_indices, round.context_values)
         self.set_context(round)
@@ -235,7 +247,7 @@ class CrossedTerms(State):
         for j in range(len(candidate.values)):
             slot, group, value = candidate.slots[j], candidate.groups[j], candidate.values[j]
             self.update_coefficient(round, slot, group, value, error, variance)
-        indices, values = self.get_sparse_features(round, action)
+        indices, values = get_sparse_features(round, action)
         for j in range(len(indices)):
             slot, group, value = candidate.describe_sparse_feature(indices[j], values[j])
             self.update_coefficient(round, slot, group, value, error, variance)

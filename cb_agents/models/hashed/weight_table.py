@@ -15,6 +15,9 @@ MAX_PRECISION = 1e4  # beyond it old evidence is discounted, so that a weight ca
 PRIOR_LEARNING_RATE = 0.5  # of AdaGrad on the logarithm of a prior variance
 INITIAL_GRADIENT_SUM = 0.3  # damps AdaGrad's first steps
 MAX_PRIOR_VARIANCE = 25.0  # on separable data a logistic model's would grow without bound
+# A prior variance near 0 would stop learning, and so its own gradient. It stays above this fraction
+# of its initial value, or above this absolute value if that is lower.
+MIN_PRIOR_RATIO, MAX_PRIOR_FLOOR = 0.2, 0.25
 
 
 @jit
@@ -43,6 +46,9 @@ class WeightTable(State):
         group_count = len(prior_variances)
         self.evidence = np.zeros((slot_count, 2), np.float32)
         self.prior_precisions = 1 / prior_variances
+        self.max_prior_precisions = 1 / np.minimum(
+            MIN_PRIOR_RATIO * prior_variances, MAX_PRIOR_FLOOR
+        )
         self.squared_gradient_sums = np.full(group_count, INITIAL_GRADIENT_SUM)
         self.gradients = np.zeros(group_count)
         self.is_pending = np.zeros(group_count, np.bool_)
@@ -99,6 +105,7 @@ class WeightTable(State):
             self.squared_gradient_sums[group] += gradient * gradient
             step = PRIOR_LEARNING_RATE * gradient / math.sqrt(self.squared_gradient_sums[group])
             precision = self.prior_precisions[group] * math.exp(-step)
+            precision = min(precision, self.max_prior_precisions[group])
             self.prior_precisions[group] = max(precision, 1 / MAX_PRIOR_VARIANCE)
             self.gradients[group], self.is_pending[group] = 0.0, False
         self.pending_count[0] = 0

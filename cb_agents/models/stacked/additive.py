@@ -1,6 +1,7 @@
 """A softmax classifier that adds a step function of each feature to another classifier's scores."""
 
 import math
+from typing import Self
 
 import numpy as np
 
@@ -40,12 +41,17 @@ class AdditiveClassifier(State):
             if abs(z[j]) > MIN_Z_SCORE:
                 level = 2 * int((abs(z[j]) - MIN_Z_SCORE) * BINS_PER_DEVIATION) + (z[j] > 0)
                 index = (j * BINS_PER_FEATURE + level) % len(self.weights)
-                add_scaled(posterior, 1.0, self.weights[index])
+                add_scaled(posterior, 1.0, self.weights[index, : len(posterior)])
                 self.active_bins[count] = index
                 count += 1
         self.active_count = count
         exponentiate_scores(posterior)
         normalize_weights(posterior)
+
+    def copy_from(self, source: Self) -> None:
+        """Bins keep their weights unless more classes leave room for fewer bins."""
+        if len(self.weights) >= len(source.weights):
+            super().copy_from(source)
 
     @noinline_kernel
     def update(self, posterior: FloatArray, action: int, success: float, weight: float) -> None:

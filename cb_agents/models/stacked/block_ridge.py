@@ -89,7 +89,7 @@ class InverseGram(State):
         count = self.row_offsets[len(source.product)]
         rows, columns = (coordinates[:count] for coordinates in self.get_coordinates())
         indices = source.row_offsets[rows + 1] - 1 - (rows - columns)
-        self.entries[:, :count] = source.entries[:, indices]
+        self.entries[: len(source.entries), :count] = source.entries[:, indices]
 
 
 class BlockRidge(State):

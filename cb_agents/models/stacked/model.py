@@ -1,248 +1,394 @@
-"""`Auto`'s model of dense contexts: a stacking regressor over four base models."""
+"""`Auto`'s model: a stack over the models of each arm, and over those that all candidates share."""
 
 import math
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
-from cb_agents.backend import State, kernel, noinline_kernel, stored, variable
-from cb_agents.backend.arithmetic import compute_dot, compute_max, fill_vector
-from cb_agents.models.stacked.additive import AdditiveClassifier
-from cb_agents.models.stacked.block_ridge import BlockRidge
-from cb_agents.models.stacked.discriminant import Discriminant
-from cb_agents.models.stacked.local_gp import ALL_ACTIONS, NEIGHBOR_COUNT, LocalGaussianProcess
-from cb_agents.models.stacked.replay_buffer import ReplayBuffer
-from cb_agents.models.stacked.version_1 import load_version_1
-from cb_agents.models.standardizer import Standardizer
-from cb_core.arrays import FloatArray
+from cb_agents.backend import (
+    RoundView,
+    State,
+    get_link_target,
+    kernel,
+    noinline_kernel,
+    stored,
+    variable,
+)
+from cb_agents.backend.arithmetic import compute_max, normalize_weights
+from cb_agents.models.base import MODEL_INTERFACE
+from cb_agents.models.bootstrap import EmptyEnsemble
+from cb_agents.models.hashed.candidate_model import CandidateState
+from cb_agents.models.hashed.crossed_terms import get_sparse_features
+from cb_agents.models.hashed.links import LogisticLink
+from cb_agents.models.hashed.sparse_scaler import get_namespace
+from cb_agents.models.stacked.arm_table import ID_NAMESPACE, ArmTable
+from cb_agents.models.stacked.dense_encoder import DenseEncoder
+from cb_agents.models.stacked.dense_models import (
+    DENSE_FEATURE_COUNT,
+    LOCAL_REWARD,
+    RIDGE,
+    DenseModels,
+)
+from cb_agents.models.stacked.earlier_formats import load_earlier_format
+from cb_agents.models.stacked.forest import (
+    COARSE_MEAN,
+    FINE_MEAN,
+    PLAY_SHARE,
+    POOLED,
+    REWARD_SHARE,
+    Forest,
+)
+from cb_agents.models.stacked.inputs import (
+    ARM_EXPERTS,
+    ARM_PRIOR_WEIGHTS,
+    CROSSED,
+    FOREST_COARSE,
+    FOREST_FINE,
+    FOREST_POSTERIOR,
+    INTERCEPT,
+    POOLED_COARSE,
+    POOLED_FINE,
+    SHARED,
+    SHARED_EXPERTS,
+    SHARED_PRIOR_WEIGHTS,
+    TOKENS,
+)
+from cb_agents.models.stacked.stacker import Stacker
+from cb_agents.models.stacked.token_model import TokenModel
+from cb_agents.models.stacked.trend import ResidualTrend
+from cb_core.arrays import FloatArray, IntArray
 from cb_core.rounds import Round, RoundLayout
-from cb_core.validation import check_array_size
 
-# The meta-features of an action, and the prior mean of the stacker's weight on each.
-RIDGE, CONSTANT, LINEAR_POSTERIOR, QUADRATIC_POSTERIOR, ADDITIVE_POSTERIOR = range(5)
-# The Gaussian process on the neighbors that played the action, applied to their rewards and to the
-# ridge's predictions for them, so that the stacker can use it to correct the ridge.
-LOCAL_REWARD, LOCAL_RIDGE = 5, 6
-# The process on all neighbors, split into those that played the action and the rest.
-SAME_ACTION_REWARD, OTHER_ACTION_REWARD = 7, 8
-# A kernel smoother over a wider ball, which averages out more noise, and the weight of its data.
-SMOOTHED_REWARD, SMOOTHED_WEIGHT = 9, 10
-PRIOR_WEIGHTS = 0.55, 0.0, 0.15, 0.1, 0.1, 1.0, -0.5, 0.0, -0.2, 0.0, 0.0
-STACKING_PENALTY = 3.0
+TOKEN_ARM_COUNT = 16  # the token model of candidates is sized for this many arms
+MIN_ARM_CAPACITY, COLUMN_INCREMENT = 4, 2
+POSTERIOR_ITERATIONS = 3
+AVERAGING_WINDOW, PRIOR_ROUND_COUNT = 1000, 10  # of the mean reward
+MAX_WEIGHT = 1e6  # of a round, and its reciprocal; keeps covariances and float32 sums finite
+MAX_CELL_COUNT = 64
 
-RIDGE_PENALTY, RIDGE_PENALTY_PER_FEATURE, RIDGE_PRIOR_MEAN = 8.0, 0.05, 0.7
-SMOOTHER_SQUARED_RADIUS = 8.0  # relative to that of the farthest neighbor
-SMOOTHER_PRIOR_COUNT = 3.0
-MIN_LABEL_WEIGHT = 0.05  # the discriminant skips a sample with a lower one
-
-# Model averaging between the ridge alone and the stack.
-INITIAL_LOG_ODDS, MAX_LOG_ODDS = -1.0, 10.0
-COMPLEXITY_PENALTY = 0.0035  # log-odds a round: at equal error, the ridge ranks actions better
-AVERAGING_WINDOW, PRIOR_ROUND_COUNT = 1000, 10  # of the mean reward and the mean squared error
-
-# The exploration bonus: the weights of its three terms, and of the terms of its scale.
+# The exploration bonus: the weights of its terms, and of the terms of its scale.
 RIDGE_BONUS, LOCAL_BONUS, COUNT_BONUS = 0.25, 0.3, 0.35
-BASE_SCALE, ERROR_SCALE, SHORTFALL_SCALE = 0.15, 1.2, 0.9
+BASE_SCALE, ERROR_SCALE, GAP_SCALE = 0.15, 1.2, 0.9
+
+
+class RoundSummary(State):
+    """What the last `predict` or `update` found, for the agent's probes and change detection."""
+
+    cell_count: int = variable()
+    mean_sum: float = variable()  # over the arms
+    prediction: float = variable()  # of the played action, without its trend
+    policy_mean: float = variable()  # the mean reward of the rounds with a similar context
+
+    def __init__(self, action_capacity: int, arm_capacity: int) -> None:
+        self.arm_capacity, self.mean_sum = arm_capacity, 0.0
+        self.arms, self.cells = (
+            np.zeros(action_capacity, np.int64),
+            np.zeros(MAX_CELL_COUNT, np.int64),
+        )
+        self.cell_count, self.prediction, self.policy_mean = 0, 0.0, 0.0
 
 
 class StackedState(State):
-    """`update` must directly follow `predict` on the same round, whose results it uses.
-
-    Args:
-        ablated: meta-features whose weight is fixed at 0, to measure what they contribute.
-    """
-
-    scaler: Standardizer = stored("scaler")
-    ridge: BlockRidge = stored("ridge")  # the intercept is first
-    discriminant: Discriminant = stored("discriminant")
-    additive: AdditiveClassifier = stored("additive")
-    buffer: ReplayBuffer = stored("buffer")
-    local_gp: LocalGaussianProcess = stored("local_gp")
-    stacker: BlockRidge = stored("stacker")
-    action_counts: FloatArray = stored("action_counts")
+    arms: ArmTable = stored("arms")
+    context_encoder: DenseEncoder = stored("context_encoder")
+    candidate_encoder: DenseEncoder = stored("candidate_encoder")
+    dense: DenseModels = stored("dense")
+    forest: Forest = stored("forest")
+    tokens: Any = stored("tokens")
+    crossed: Any = stored("crossed")
+    arm_stacker: Stacker = stored("arm_stacker")
+    shared_stacker: Stacker = stored("shared_stacker")
+    trend: ResidualTrend = stored("trend")
     mean_reward: float = stored("mean_reward")
-    squared_error: float = stored("squared_error")
-    ridge_log_odds: float = stored("ridge_log_odds")
-    is_cache_valid: bool = variable()  # whether the meta-features are those of `cached_context`
+    is_cache_valid: bool = variable()  # whether `dense` has the features of `cached_context`
 
-    def __init__(self, layout: RoundLayout, ablated: Collection[int] = ()) -> None:
-        action_count, width = layout.action_count, layout.feature_count
-        for row_count in 4 * action_count, 10_000:  # about the size of the models, and the buffer's
-            check_array_size("Auto's model", row_count, width, hint="use SquareCB")
-        prior_means = np.zeros((action_count, width + 1))
-        prior_means[:, 0] = RIDGE_PRIOR_MEAN
-        variance = 1 / (RIDGE_PENALTY + RIDGE_PENALTY_PER_FEATURE * width)
-        self.ridge = BlockRidge(prior_means, np.append(1.0, np.full(width, variance)))
-        self.scaler, self.discriminant = Standardizer(width), Discriminant(action_count, width)
-        self.additive = AdditiveClassifier(action_count, width)
-        self.buffer, self.local_gp = ReplayBuffer(action_count, width), LocalGaussianProcess(width)
-        is_used = np.isin(range(len(PRIOR_WEIGHTS)), list(ablated), invert=True)
-        self.stacker = BlockRidge(is_used * np.array([PRIOR_WEIGHTS]), is_used / STACKING_PENALTY)
-        self.mean_reward, self.squared_error, self.ridge_log_odds = 0.5, 0.25, INITIAL_LOG_ODDS
-        self.action_counts, self.stacked_means = np.zeros((2, action_count))
-        self.ridge_deviations, self.local_deviations = np.zeros((2, action_count))
-        self.meta_features = np.zeros((len(PRIOR_WEIGHTS), action_count))
-        self.played_features, self.features = np.zeros(len(PRIOR_WEIGHTS)), np.ones(width + 1)
-        self.neighbor_predictions, self.neighbor_targets = np.zeros((2, NEIGHBOR_COUNT))
-        self.cached_context, self.is_cache_valid = np.zeros(width), False
+    def __init__(self, layout: RoundLayout) -> None:
+        self._layout, self.has_candidates = layout, layout.has_candidates
+        self.has_context_index = layout.context_count > 0
+        self.has_tokens = layout.has_sparse_context or self.has_context_index
+        self.arms = ArmTable(layout)
+        arm_limit = len(self.arms.play_counts)
+        self.context_encoder = DenseEncoder(0 if self.has_context_index else layout.feature_count)
+        self.candidate_encoder = DenseEncoder(layout.candidate_feature_count)
+        crossed = CandidateState(layout, LogisticLink(), True) if self.has_candidates else None
+        self.crossed = MODEL_INTERFACE.link(crossed or EmptyEnsemble())
+        self.arm_stacker = Stacker(ARM_PRIOR_WEIGHTS, ARM_EXPERTS)
+        self.shared_stacker = Stacker(SHARED_PRIOR_WEIGHTS, SHARED_EXPERTS)
+        self.trend, self.summary = (
+            ResidualTrend(arm_limit),
+            RoundSummary(layout.action_count, arm_limit),
+        )
+        self.mean_reward, self.is_cache_valid = 0.5, False
+        self.token_round, self.played_round = RoundView(), RoundView()
+        self.all_arms = np.arange(arm_limit)
+        self.played_action, self.index_token = np.zeros((2, 1), np.int64)
+        self.token_value = np.ones(1)
+        self.token_means, self.token_deviations, self.arm_means = np.zeros((3, arm_limit))
+        self.forest_posterior, self.failure_odds = np.zeros((2, arm_limit))
+        self.crossed_means, self.crossed_deviations, self.scaled_bonuses = np.zeros(
+            (3, layout.action_count)
+        )
+        self._create_token_model()
+        self._create_dense_models()
 
-    @kernel
-    def predict(self, round: Round, means: FloatArray, deviations: FloatArray) -> None:
-        """The deviations are exploration bonuses, rather than calibrated standard deviations."""
-        context, actions = round.context, round.actions
+    def _create_token_model(self) -> None:
+        arm_limit = len(self.all_arms)
+        expected_count = TOKEN_ARM_COUNT if self.has_candidates else arm_limit
+        model = TokenModel(arm_limit, expected_count) if self.has_tokens else EmptyEnsemble()
+        self.tokens = MODEL_INTERFACE.link(model)
+
+    def _create_dense_models(self) -> None:
+        """Allocate for the present arms and columns, and for one more arm."""
+        arm_count, arm_limit = self.arms.table.size, len(self.all_arms)
+        capacity = min(max(2 ** int(arm_count + 1).bit_length(), MIN_ARM_CAPACITY), arm_limit)
+        capacity = capacity if self.has_candidates else arm_limit
+        width, candidate_width = int(self.context_encoder.width), int(self.candidate_encoder.width)
+        self.dense = DenseModels(capacity, width)
+        self.forest = Forest(capacity, width, candidate_width)
+        self.vector, self.cached_context = np.zeros(width + candidate_width), np.zeros(width)
+        self.is_cache_valid = False
+
+    @noinline_kernel
+    def load_context(self, round: Round) -> None:
+        """Run the base models that do not depend on a candidate's features."""
+        token_round, arm_count = self.token_round, self.arms.get_arm_count()
+        token_round.actions = self.all_arms[: max(arm_count, 1)]
+        token_round.context_indices = round.context_indices
+        token_round.context_values = round.context_values
+        if self.has_context_index:
+            self.index_token[0] = int(round.context[0])
+            token_round.context_indices = self.index_token
+            token_round.context_values = self.token_value
+        count = len(token_round.actions)
+        self.tokens.predict(token_round, self.token_means[:count], self.token_deviations[:count])
+        context = self.vector[: len(self.cached_context)]
+        self.context_encoder.encode_row(
+            round.context, token_round.context_indices, token_round.context_values, context
+        )
+        self.is_cache_valid &= arm_count == self.dense.arm_count
         for j in range(len(context)):
             self.is_cache_valid &= context[j] == self.cached_context[j]
             self.cached_context[j] = context[j]
         if not self.is_cache_valid:
-            for row in range(len(self.meta_features)):
-                fill_vector(self.meta_features[row], 0.0)
-            self.compute_local_features(context)
-            self.compute_global_features(context)
+            self.dense.compute_features(context, arm_count)
+            if len(context) == len(self.vector):
+                self.forest.find_leaves(context)
+                self.forest.predict_outputs(POOLED, min(arm_count + 2, len(self.forest.sums)))
+                self.compute_forest_posterior(arm_count)
             self.is_cache_valid = True
-        weights, ridge_share = (
-            self.stacker.coefficients[0],
-            1 / (1 + math.exp(-self.ridge_log_odds)),
-        )
-        for action in range(len(self.stacked_means)):
-            self.stacked_means[action] = 0
-            for row in range(len(weights)):
-                self.stacked_means[action] += weights[row] * self.meta_features[row, action]
-        for i in range(len(means)):
-            means[i] = (1 - ridge_share) * self.stacked_means[actions[i]]
-            means[i] += ridge_share * self.meta_features[RIDGE, actions[i]]
-        # Explore more where no action looks good, and less if rewards are rare, and so vary less.
-        shortfall = min(max(1 - compute_max(means), 0.0), 1.0)
-        scale = BASE_SCALE + ERROR_SCALE * self.squared_error + SHORTFALL_SCALE * shortfall
-        scale *= math.sqrt(min(max(2 * self.mean_reward, 0.0), 1.0))
-        local_bonus = LOCAL_BONUS * (1 - ridge_share) * abs(weights[LOCAL_REWARD])
-        count_bonus = COUNT_BONUS * math.log1p(self.scaler.sample_count)
-        for i in range(len(deviations)):
-            action = actions[i]
-            deviations[i] = count_bonus / (self.action_counts[action] + 0.01) + scale * (
-                RIDGE_BONUS * self.ridge_deviations[action]
-                + local_bonus * self.local_deviations[action]
+        self.find_cells()
+
+    @noinline_kernel
+    def compute_forest_posterior(self, arm_count: int) -> None:
+        """Estimate which arm is right if exactly one is, by expectation maximization."""
+        posterior, odds = self.forest_posterior[:arm_count], self.failure_odds
+        plays, rewards = self.forest.outputs[PLAY_SHARE, 1:], self.forest.outputs[REWARD_SHARE, 1:]
+        for arm in range(arm_count):
+            posterior[arm] = min(max(self.forest.outputs[FINE_MEAN, arm + 1], 0.01), 0.99)
+        for _ in range(POSTERIOR_ITERATIONS):
+            normalize_weights(posterior)
+            total = 0.0
+            for arm in range(arm_count):
+                odds[arm] = max(plays[arm] - rewards[arm], 0.0) / (1 - posterior[arm] + 1e-9)
+                total += odds[arm]
+            for arm in range(arm_count):
+                posterior[arm] = max(rewards[arm], 0.0) + posterior[arm] * (
+                    total - odds[arm] + 0.01
+                )
+        normalize_weights(posterior)
+
+    @noinline_kernel
+    def find_cells(self) -> None:
+        """The context's cells are all contexts, its categories, and a side of each number."""
+        cells, round, count = self.summary.cells, self.token_round, 1
+        for i in range(len(round.context_indices)):
+            if round.context_values[i] == 1 and count < MAX_CELL_COUNT:
+                cells[count], count = round.context_indices[i] + 1, count + 1
+        for column in self.context_encoder.numeric_columns[: MAX_CELL_COUNT - count]:
+            is_high = self.cached_context[column] > self.dense.scaler.means[column]
+            cells[count], count = 2**30 + 2 * column + is_high, count + 1
+        self.summary.cell_count = count
+
+    @noinline_kernel
+    def load_action(self, round: Round, action: int, crossed_mean: float) -> int:
+        """Write the inputs of both stackers, and return the arm."""
+        arm, forest = self.arms.find_arm(round, action), self.forest
+        if len(self.vector) > len(self.cached_context):
+            indices, values = self.get_candidate_categories(round, action)
+            candidate = self.vector[len(self.cached_context) :]
+            self.candidate_encoder.encode_row(
+                round.candidate_features[action], indices, values, candidate
             )
-
-    @noinline_kernel
-    def compute_global_features(self, context: FloatArray) -> None:
-        meta, features, covariances = self.meta_features, self.features, self.ridge.covariances
-        z_scores = features[1:]
-        self.scaler.standardize_features(context, z_scores)
-        covariances.set_pair_products(features)
-        for action in range(len(self.ridge_deviations)):
-            variance = compute_dot(covariances.pair_products, covariances.entries[action])
-            self.ridge_deviations[action] = math.sqrt(max(variance, 0.0))
-            meta[RIDGE, action] = compute_dot(self.ridge.coefficients[action], features)
-            meta[CONSTANT, action] = 1
-        linear = meta[LINEAR_POSTERIOR]
-        self.discriminant.predict_posteriors(z_scores, linear, meta[QUADRATIC_POSTERIOR])
-        self.additive.predict_posterior(z_scores, linear, meta[ADDITIVE_POSTERIOR])
-
-    @noinline_kernel
-    def compute_local_features(self, context: FloatArray) -> None:
-        meta, gp, buffer = self.meta_features, self.local_gp, self.buffer
-        gp.find_neighbors(buffer, context)
-        count = gp.neighbor_count
-        for i in range(count):
-            self.scaler.standardize_features(buffer.contexts[gp.slots[i]], self.features[1:])
-            coefficients = self.ridge.coefficients[gp.actions[i]]
-            self.neighbor_predictions[i] = compute_dot(coefficients, self.features)
-        total_reward = 0.0
-        for action in range(ALL_ACTIONS, len(self.local_deviations)):
-            self.local_deviations[action] = math.sqrt(gp.solve_weights(action))
-            for k in range(gp.subset_size):
-                i = gp.subset[k]
-                reward = gp.weights[k] * buffer.rewards[gp.slots[i]]
-                if action == ALL_ACTIONS:
-                    meta[SAME_ACTION_REWARD, gp.actions[i]] += reward
-                    total_reward += reward
-                else:
-                    meta[LOCAL_REWARD, action] += reward
-                    meta[LOCAL_RIDGE, action] += gp.weights[k] * self.neighbor_predictions[i]
-        radius = gp.distances[-1, count - 1] if count else 0.0
-        weights, rewards = meta[SMOOTHED_WEIGHT], meta[SMOOTHED_REWARD]
-        buffer.sum_within_radius(
-            SMOOTHER_SQUARED_RADIUS * radius * radius + 1e-12, weights, rewards
+            forest.find_leaves(self.vector)
+            forest.predict_outputs(POOLED, POOLED + 1)
+            forest.predict_outputs(arm + 1, arm + 2)
+        inputs = self.shared_stacker.inputs
+        inputs[CROSSED], inputs[INTERCEPT] = crossed_mean, 1.0
+        inputs[POOLED_FINE] = forest.outputs[FINE_MEAN, POOLED]
+        inputs[POOLED_COARSE] = forest.outputs[COARSE_MEAN, POOLED]
+        self.load_arm(arm)
+        inputs = self.arm_stacker.inputs
+        inputs[FOREST_FINE] = forest.outputs[FINE_MEAN, arm + 1]
+        inputs[FOREST_COARSE] = forest.outputs[COARSE_MEAN, arm + 1]
+        inputs[SHARED] = (
+            self.shared_stacker.predict_mean() if self.has_candidates else inputs[RIDGE]
         )
-        for action in range(len(weights)):
-            meta[OTHER_ACTION_REWARD, action] = total_reward - meta[SAME_ACTION_REWARD, action]
-            rewards[action] /= weights[action] + SMOOTHER_PRIOR_COUNT
-            weights[action] /= weights[action] + SMOOTHER_PRIOR_COUNT
+        return arm
+
+    @noinline_kernel
+    def load_arm(self, arm: int) -> None:
+        """An input that is not available repeats that of the ridge."""
+        inputs, is_trained = self.arm_stacker.inputs, arm < self.dense.arm_count
+        for row in range(DENSE_FEATURE_COUNT):
+            inputs[row] = self.dense.meta_features[row, arm]
+        for row in range(DENSE_FEATURE_COUNT, len(inputs)):
+            inputs[row] = inputs[RIDGE]
+        if is_trained and self.has_tokens:
+            inputs[TOKENS] = self.token_means[arm]
+        if is_trained and len(self.vector) == len(self.cached_context):
+            inputs[FOREST_FINE] = self.forest.outputs[FINE_MEAN, arm + 1]
+            inputs[FOREST_COARSE] = self.forest.outputs[COARSE_MEAN, arm + 1]
+            inputs[FOREST_POSTERIOR] = self.forest_posterior[arm]
+
+    @kernel
+    def get_candidate_categories(self, round: Round, action: int) -> tuple[IntArray, FloatArray]:
+        indices, values = get_sparse_features(round, action)
+        start = int(len(indices) > 0 and get_namespace(indices[0]) == ID_NAMESPACE)
+        return indices[start:], values[start:]
+
+    @kernel
+    def predict_mean(self) -> float:
+        share = self.arms.arm_weight
+        shared_mean = self.arm_stacker.inputs[SHARED]
+        return shared_mean + share * (self.arm_stacker.predict_mean() - shared_mean)
+
+    @kernel
+    def predict(self, round: Round, means: FloatArray, deviations: FloatArray) -> None:
+        """The deviations are exploration bonuses, rather than calibrated standard deviations."""
+        count, arms, dense, weights = len(means), self.arms, self.dense, self.arm_stacker.weights
+        self.load_context(round)
+        self.crossed.predict(round, self.crossed_means[:count], self.crossed_deviations[:count])
+        token_share = min(max(weights[TOKENS], 0.0), 1.0) * self.has_tokens
+        shared_share = min(max(weights[SHARED], 0.0), 1.0) * self.has_candidates
+        ridge_bonus = RIDGE_BONUS * (1 - token_share)
+        count_bonus = COUNT_BONUS * math.log1p(arms.round_count)
+        for i in range(count):
+            arm = self.summary.arms[i] = self.load_action(
+                round, round.actions[i], self.crossed_means[i]
+            )
+            means[i], share = (
+                self.predict_mean() + self.trend.predict_residual(arm),
+                arms.arm_weight,
+            )
+            self.scaled_bonuses[i] = share * (
+                ridge_bonus * dense.ridge_deviations[arm]
+                + LOCAL_BONUS * abs(weights[LOCAL_REWARD]) * dense.local_deviations[arm]
+            )
+            if len(deviations):
+                deviations[i] = count_bonus * arms.novelty
+                deviations[i] += (1 - share + share * shared_share) * self.crossed_deviations[i]
+                if arm < dense.arm_count:
+                    deviations[i] += share * token_share * self.token_deviations[arm]
+        # Explore more where no action looks good, and less if rewards are rare, and so vary less.
+        gap = min(max(1 - compute_max(means), 0.0), 1.0)
+        scale = BASE_SCALE + ERROR_SCALE * self.arm_stacker.squared_error + GAP_SCALE * gap
+        scale *= math.sqrt(min(max(2 * self.mean_reward, 0.0), 1.0))
+        for i in range(len(deviations)):
+            deviations[i] += scale * self.scaled_bonuses[i]
 
     @kernel
     def update(self, round: Round, action: int, reward: float, weight: float) -> bool:
-        meta, gp, buffer = self.meta_features, self.local_gp, self.buffer
-        error, weights = reward - self.stacked_means[action], self.stacker.coefficients[0]
-        self.update_statistics(reward, error, reward - meta[RIDGE, action])
-        gp.solve_weights(action)
-        targets = self.neighbor_targets[: gp.subset_size]
-        for k in range(len(targets)):
-            targets[k] = weights[LOCAL_REWARD] * buffer.rewards[gp.slots[gp.subset[k]]]
-            targets[k] += weights[LOCAL_RIDGE] * self.neighbor_predictions[gp.subset[k]]
-        gp.compute_gradient(targets)
-        gp.update_hyperparameters(error)
-        for row in range(len(meta)):
-            self.played_features[row] = meta[row, action]
-        self.stacker.add_sample(0, self.played_features, reward, weight)
-
-        self.scaler.add_sample(round.context)
-        self.scaler.update_scales()
-        self.scaler.standardize_features(round.context, self.features[1:])
-        self.ridge.add_sample(action, self.features, reward, weight)
-        self.update_classifiers(action, min(max(reward, 0.0), 1.0), weight)
-        buffer.append_round(round.context, gp.points[-1], action, reward, weight)
-        buffer.refit_features(self.scaler.means, self.scaler.scales)
-        self.action_counts[action] += weight
-        self.is_cache_valid = False
-        return False
-
-    @kernel
-    def update_statistics(self, reward: float, error: float, ridge_error: float) -> None:
-        rate = 1 / min(self.scaler.sample_count + PRIOR_ROUND_COUNT, AVERAGING_WINDOW)
+        arms, dense, summary, token_round = self.arms, self.dense, self.summary, self.token_round
+        weight = min(max(weight, 1 / MAX_WEIGHT), MAX_WEIGHT)
+        if self.has_candidates:
+            arms.add_candidate(round, action)
+            indices, values = self.get_candidate_categories(round, action)
+            self.candidate_encoder.fit_row(indices, values, arms.round_count)
+        self.load_context(round)
+        arm_means = self.arm_means[: dense.arm_count]
+        summary.mean_sum = 0.0
+        for other in range(len(arm_means)):
+            self.load_arm(other)
+            arm_means[other] = self.arm_stacker.predict_mean()
+            summary.mean_sum += arm_means[other]
+        self.crossed.predict(round, self.crossed_means[:1], self.crossed_deviations[:1])
+        arm = summary.arms[0] = self.load_action(round, action, self.crossed_means[0])
+        summary.prediction = self.predict_mean()
+        summary.policy_mean = self.mean_reward
+        if len(self.vector) == len(self.cached_context):
+            summary.policy_mean = self.forest.outputs[COARSE_MEAN, POOLED]
+        self.trend.add_residual(arm, reward - summary.prediction, weight)
+        if self.has_candidates:
+            self.shared_stacker.update(reward, weight)
+            self.crossed.update(round, action, reward, weight)
+        has_arm = arm < dense.arm_count
+        if has_arm:
+            error = self.arm_stacker.update(reward, weight * arms.arm_weight)
+            dense.update_metric(arm, self.arm_stacker.regression.coefficients[0], error)
+            dense.update(self.cached_context, arm, reward, weight, arm_means)
+            self.tokens.update(token_round, arm, reward, weight)
+        self.forest.add_row(self.vector, arm + 1 if has_arm else POOLED, reward, weight)
+        self.context_encoder.fit_row(
+            token_round.context_indices, token_round.context_values, arms.round_count
+        )
+        arms.add_play(arm, weight)
+        rate = 1 / min(arms.round_count + PRIOR_ROUND_COUNT, AVERAGING_WINDOW)
         self.mean_reward += rate * (reward - self.mean_reward)
-        self.squared_error += rate * (error * error + 1e-12 - self.squared_error)
-        evidence = (error * error - ridge_error * ridge_error) / (2 * self.squared_error)
-        log_odds = self.ridge_log_odds + evidence + COMPLEXITY_PENALTY
-        self.ridge_log_odds = min(max(log_odds, -MAX_LOG_ODDS), MAX_LOG_ODDS)
+        self.is_cache_valid = False
+        width = self.context_encoder.width + self.candidate_encoder.width
+        needs_capacity = min(dense.arm_count + 2, len(self.all_arms)) > len(dense.ridge_deviations)
+        return needs_capacity or width > len(self.vector) or arms.is_outdated()
 
-    @kernel
-    def update_classifiers(self, action: int, success: float, weight: float) -> None:
-        """They assume that exactly one action is right; the stacker learns whether that holds.
+    def refit(self) -> None:
+        """Allocate for new arms and columns."""
+        if self.arms.is_outdated():
+            self.arms.table.size = 0
+            self._reset_arm_models()
+        else:
+            self._resize_dense_models(self.dense, self.forest)
 
-        The discriminant takes a failure as a sample of the best other action, with a weight that
-        falls with the square of that action's share of the predicted rewards.
-        """
-        self.additive.update(self.meta_features[ADDITIVE_POSTERIOR], action, success, weight)
-        runner_up, best_mean, total = action, 0.0, 1e-300
-        for other in range(len(self.stacked_means)):
-            mean = max(self.stacked_means[other], MIN_LABEL_WEIGHT) if other != action else 0.0
-            total += mean
-            if mean > best_mean:
-                runner_up, best_mean = other, mean
-        for label, share in (
-            (action, success),
-            (runner_up, (1 - success) * (best_mean / total) ** 2),
-        ):
-            if share >= MIN_LABEL_WEIGHT:
-                self.discriminant.add_sample(label, self.features[1:], share * weight)
+    def _resize_dense_models(self, dense: DenseModels, forest: Forest) -> None:
+        self._create_dense_models()
+        self.dense.copy_from(dense)
+        self.forest.copy_from(forest)
+
+    def _reset_arm_models(self) -> None:
+        self.arms.play_counts[:] = self.arms.shared_play_count = 0
+        self._create_token_model()
+        self._create_dense_models()
+
+    def discard_history(self) -> None:
+        """Start again after a change of the rewards."""
+        self._reset_arm_models()
+        self.arm_stacker = Stacker(ARM_PRIOR_WEIGHTS, ARM_EXPERTS)
+        self.mean_reward = 0.5
+        if self.has_candidates:
+            self.crossed = MODEL_INTERFACE.link(CandidateState(self._layout, LogisticLink(), True))
 
     def rescale_rewards(self, slope: float, offset: float) -> None:
-        """The ridge's prior mean stays; its share of the coefficients is P's first column."""
-        self.buffer.rewards[:] = slope * self.buffer.rewards + offset
-        coefficients, covariances = self.ridge.coefficients, self.ridge.covariances
-        prior_shares = covariances.entries[
-            :, covariances.row_offsets[:-1][: covariances.block_size]
-        ]
-        coefficients *= slope
-        coefficients[:, 0] += offset
-        prior_shift = (slope - 1) * RIDGE_PRIOR_MEAN + offset
-        coefficients[:, : covariances.block_size] -= prior_shift * prior_shares
+        for model in self.dense, self.forest, *map(get_link_target, (self.tokens, self.crossed)):
+            if not isinstance(model, EmptyEnsemble):
+                model.rescale_rewards(slope, offset)
+        self.trend.averages[:] = self.trend.totals[:] = 0
         self.mean_reward = np.clip(slope * self.mean_reward + offset, 0, 1)
         self.is_cache_valid = False
 
+    def copy_from(self, source: Self) -> None:
+        names = "arms", "context_encoder", "candidate_encoder", "crossed", "trend"
+        for name in *names, "arm_stacker", "shared_stacker":
+            getattr(self, name).copy_from(getattr(source, name))
+        if source.has_tokens:
+            self.tokens = source.tokens
+        self.mean_reward = source.mean_reward
+        self._resize_dense_models(source.dense, source.forest)
+
     def set_state(self, values: Mapping[str, Any]) -> None:
-        if "version_1" in values:
-            load_version_1(self, values["version_1"])
-        else:
-            super().set_state(values)
+        """The arms and the columns determine the shapes of the dense models."""
+        if "earlier_format" in values:
+            load_earlier_format(self, values["earlier_format"], float(values["round_count"]))
+            return
+        for name in "arms", "context_encoder", "candidate_encoder":
+            getattr(self, name).set_state(values[name])
+        self._create_dense_models()
+        super().set_state(values)

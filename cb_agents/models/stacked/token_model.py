@@ -1,16 +1,16 @@
-"""`Auto`'s model of text and wide sparse contexts."""
+"""The base model of an arm's reward given sparse features: n-grams, ids and categories."""
 
 import math
 
 import numpy as np
 
-from cb_agents.backend import State, kernel, stored
+from cb_agents.backend import State, kernel, stored, variable
 from cb_agents.models.hashed.action_terms import ActionTerms
-from cb_agents.models.hashed.centroids import Centroids
 from cb_agents.models.hashed.links import LogisticLink, clip_reward, compute_sigmoid
 from cb_agents.models.hashed.sparse_scaler import TfIdfScaler
 from cb_agents.models.hashed.weight_table import MAX_PRIOR_VARIANCE
 from cb_agents.models.ridge_state import RidgeState
+from cb_agents.models.stacked.centroids import Centroids
 from cb_core.arrays import FloatArray
 from cb_core.rounds import Round
 
@@ -22,12 +22,12 @@ MIN_STACKING_CURVATURE = 0.01
 COSINE_SCALE = 5.0  # gives cosines about the spread of a logit
 SOFTMAX_INVERSE_TEMPERATURE = 10.0  # of the soft maximum of the other actions' cosines
 NOVELTY_BONUS = 5.0  # in logits; it keeps an action in play until it has been rewarded
-MAX_CENTROID_WEIGHT = 1e6  # keeps the float32 sums finite under any importance weight
+VARIANCE_BONUS = 1.0  # in logits: the largest bonus for uncertain weights
 MAX_REWARD_DROP = 0.75  # of the mean reward at a change of scale, beyond which learning restarts
 INTERCEPT_SLOT, INTERCEPT_GROUP, INTERCEPT_VALUE = 0, 0, 0.1  # the feature that every row has
 
 
-class TextState(State):
+class TokenModel(State):
     """Stacks a logistic regression on tf-idf features with a nearest-centroid classifier.
 
     The centroids generalize from an action's first reward. The stacker is a logistic regression
@@ -40,20 +40,23 @@ class TextState(State):
     centroids: Centroids = stored("centroids")
     stacker: RidgeState = stored("stacker")
     reward_sums: FloatArray = stored("reward_sums")
+    exponential_sum: float = variable()  # 1 + the sum of `exponentials`
 
-    def __init__(self, action_count: int) -> None:
-        self.terms = ActionTerms(action_count, MAX_PRIOR_VARIANCE, TfIdfScaler())
+    def __init__(self, action_count: int, expected_count: int) -> None:
+        self.expected_count = expected_count
+        self.terms = ActionTerms(action_count, MAX_PRIOR_VARIANCE, TfIdfScaler(), expected_count)
         self.link = LogisticLink()
         self.centroids = Centroids(action_count, len(self.terms.table.evidence))
         self.stacker = RidgeState(1, len(INITIAL_STACKING_WEIGHTS), STACKING_RIDGE, False)
         self.stacker.coefficients[0] = INITIAL_STACKING_WEIGHTS
-        self.reward_sums = np.zeros(action_count)
+        self.reward_sums, self.exponential_sum = np.zeros(action_count), 1.0
         self.scores, self.variances, self.exponentials = np.zeros((3, action_count))
 
     @kernel
-    def set_context(self, round: Round) -> float:
-        """Compute both base models' predictions, and return 1 + the sum of `exponentials`."""
-        terms, scores, cosines = self.terms, self.scores, self.centroids.cosines
+    def set_context(self, round: Round) -> None:
+        """Compute both base models' predictions."""
+        terms, cosines = self.terms, self.centroids.cosines
+        scores = self.scores[: len(round.actions)]
         terms.predict_scores(round, scores, self.variances)
         terms.table.add_terms(
             INTERCEPT_SLOT, INTERCEPT_GROUP, INTERCEPT_VALUE, scores, self.variances
@@ -64,34 +67,37 @@ class TextState(State):
             scores[action] += prior_score
             self.exponentials[action] = math.exp(SOFTMAX_INVERSE_TEMPERATURE * cosines[action])
             exponential_sum += self.exponentials[action]
-        return exponential_sum
+        self.exponential_sum = exponential_sum
 
     @kernel
-    def predict_logit(self, action: int, exponential_sum: float) -> float:
-        features, other_sum = self.stacker.features, exponential_sum - self.exponentials[action]
+    def predict_logit(self, round: Round, action: int) -> float:
+        features, other_sum = (
+            self.stacker.features,
+            self.exponential_sum - self.exponentials[action],
+        )
         features[LINEAR_SCORE] = self.scores[action]
         features[COSINE] = COSINE_SCALE * self.centroids.cosines[action]
-        features[OTHER_COSINES] = math.log(other_sum / len(self.scores))
+        features[OTHER_COSINES] = math.log(other_sum / len(round.actions))
         features[NOVELTY] = 1 / math.sqrt(1 + self.reward_sums[action])
         features[COSINE_TIMES_NOVELTY] = features[COSINE] * features[NOVELTY]
         return self.stacker.predict_mean(0)
 
     @kernel
     def predict(self, round: Round, means: FloatArray, deviations: FloatArray) -> None:
-        exponential_sum = self.set_context(round)
+        self.set_context(round)
         bonus_scale = NOVELTY_BONUS * math.sqrt(self.link.get_dispersion())
         for i in range(len(means)):
-            logit = self.predict_logit(round.actions[i], exponential_sum)
+            logit = self.predict_logit(round, i)
             means[i] = compute_sigmoid(logit)
             if len(deviations):
                 bonus = bonus_scale * self.stacker.features[NOVELTY]
+                bonus += VARIANCE_BONUS * math.sqrt(self.variances[i] / (1 + self.variances[i]))
                 deviations[i] = compute_sigmoid(logit + bonus) - means[i]
 
     @kernel
     def update(self, round: Round, action: int, reward: float, weight: float) -> bool:
         terms, reward = self.terms, clip_reward(reward)
-        terms.scaler.add_sample(round.context_indices, round.context_values)
-        self.update_stacker(self.predict_logit(action, self.set_context(round)), reward, weight)
+        self.update_stacker(self.predict_logit(round, action), reward, weight)
         error, noise, _ = self.link.linearize(reward, self.scores[action], self.variances[action])
         variance = self.variances[action] + noise / weight
         terms.update_weights(round, action, error, variance)
@@ -99,8 +105,9 @@ class TextState(State):
             INTERCEPT_SLOT + action, INTERCEPT_GROUP, INTERCEPT_VALUE, error, variance
         )
         terms.table.update_priors(1.0)
-        self.centroids.add_sample(round, terms, action, min(weight * reward, MAX_CENTROID_WEIGHT))
+        self.centroids.add_sample(round, terms, action, weight * reward)
         self.reward_sums[action] += weight * reward
+        terms.scaler.add_sample(round.context_indices, round.context_values)
         return False
 
     @kernel
@@ -114,6 +121,6 @@ class TextState(State):
     def rescale_rewards(self, slope: float, offset: float) -> None:
         """Start again if the first rewards, all alike, turn out to have been the lowest."""
         if (1 - slope) * self.link.mean_reward - offset > MAX_REWARD_DROP:
-            self.set_state(TextState(len(self.scores)).get_state())
+            self.set_state(TokenModel(len(self.scores), self.expected_count).get_state())
         else:
             self.link.rescale_rewards(slope, offset)

@@ -30,7 +30,8 @@ class Centroids(State):
     @kernel
     def compute_cosines(self, round: Round, terms: ActionTerms) -> float:
         """Write `cosines`, and return the norm of the context."""
-        indices, values, cosines = round.context_indices, round.context_values, self.cosines
+        indices, values = round.context_indices, round.context_values
+        cosines = self.cosines[: len(round.actions)]
         fill_vector(cosines, 0.0)
         squared_norm = 0.0
         for i in range(len(indices)):

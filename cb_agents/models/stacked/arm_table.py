@@ -1,0 +1,130 @@
+"""Arms: the fixed actions or recurring candidates that have models of their own."""
+
+import numpy as np
+
+from cb_agents.backend import State, kernel, noinline_kernel, stored, variable
+from cb_agents.models.hashed.crossed_terms import get_sparse_features, hash_features
+from cb_agents.models.hashed.sparse_scaler import get_namespace
+from cb_agents.models.stacked.key_table import COUNT_WINDOW, NOT_FOUND, KeyTable
+from cb_core.arrays import FloatArray
+from cb_core.features.hashing import TOKEN_BITS, hash_token
+from cb_core.rounds import Round, RoundLayout
+
+MAX_ARM_COUNT = 256  # of candidates
+ID_NAMESPACE = hash_token("<id>=") >> TOKEN_BITS
+# The keys by which a candidate can recur, from the most specific one.
+ID, ALL_FEATURES, CATEGORIES = range(3)
+KEY_COUNT, NO_KEY = 3, -1
+ARMS_PER_PLAY = 8  # a key needs one more recent play to become an arm per this many arms
+ROUNDS_PER_KEY = 100  # new keys are explored in full if they are no more frequent than this
+PRIOR_PLAY_COUNT = 50.0  # plays at which an arm's models get as much weight as the shared one
+UNPLAYED_COUNT = 0.25  # bounds the novelty of a key that has never been played
+
+
+class ArmTable(State):
+    """Maps each action to an arm. A fixed action is its own arm.
+
+    A candidate belongs to the arm of its id, or else of its exact features, or else of its
+    categories. A key becomes an arm when it recurs. Other candidates get the index `arm_count`,
+    whose models are untrained.
+
+    Attributes:
+        novelty: of the action of the last `find_arm`: about 1 / its plays, and less where new keys
+            are too frequent to be explored one by one.
+        arm_weight: the weight of that arm's models, against the model that all candidates share.
+    """
+
+    table: KeyTable = stored("table")
+    round_count: float = stored("round_count")
+    play_counts: FloatArray = stored("play_counts")
+    last_play_times: FloatArray = stored("last_play_times")
+    distinct_counts: FloatArray = stored("distinct_counts")  # of the played keys of each kind
+    shared_play_count: float = stored("shared_play_count")  # known only to the shared model
+    novelty: float = variable()
+    arm_weight: float = variable()
+    has_features: bool = variable()
+
+    def __init__(self, layout: RoundLayout) -> None:
+        self.has_candidates, self.action_count = layout.has_candidates, layout.action_count
+        capacity = MAX_ARM_COUNT + 1 if layout.has_candidates else layout.action_count
+        self.table = KeyTable(MAX_ARM_COUNT * layout.has_candidates)
+        self.play_counts, self.last_play_times = np.zeros((2, capacity))
+        self.distinct_counts, self.keys = np.zeros(KEY_COUNT), np.zeros(KEY_COUNT, np.int64)
+        self.round_count = self.shared_play_count = self.novelty = self.arm_weight = 0.0
+        self.has_features = False
+
+    @kernel
+    def get_arm_count(self) -> int:
+        return self.table.size if self.has_candidates else self.action_count
+
+    @noinline_kernel
+    def set_keys(self, round: Round, action: int) -> None:
+        dense, keys = round.candidate_features[action], self.keys
+        indices, values = get_sparse_features(round, action)
+        has_id = len(indices) > 0 and get_namespace(indices[0]) == ID_NAMESPACE
+        keys[ID] = indices[0] if has_id else NO_KEY
+        indices, values = indices[int(has_id) :], values[int(has_id) :]
+        self.has_features = len(dense) + len(indices) > 0
+        keys[ALL_FEATURES] = hash_features(dense, indices, values) if len(dense) else NO_KEY
+        keys[CATEGORIES] = hash_features(dense[:0], indices, values) if len(indices) else NO_KEY
+
+    @kernel
+    def compute_coverage(self, kind: int) -> float:
+        """Return 1 if the distinct keys of this kind are few enough to explore, and else less."""
+        budget = self.action_count + self.round_count / ROUNDS_PER_KEY
+        return (budget / max(self.distinct_counts[kind], budget)) ** 2
+
+    @noinline_kernel
+    def find_arm(self, round: Round, action: int) -> int:
+        """Return the arm of `action`, and set `novelty` and `arm_weight`."""
+        if not self.has_candidates:
+            self.novelty, self.arm_weight = 1 / (self.play_counts[action] + UNPLAYED_COUNT), 1.0
+            return action
+        self.set_keys(round, action)
+        arm, self.novelty = NOT_FOUND, 0.0
+        for kind in range(KEY_COUNT):
+            key = self.keys[kind]
+            if key != NO_KEY and arm == NOT_FOUND:
+                arm = self.table.find_index(key)
+                count = self.table.get_count(key, self.round_count)
+                count = count if arm == NOT_FOUND else max(self.play_counts[arm], count)
+                count += self.shared_play_count + UNPLAYED_COUNT
+                self.novelty = max(self.novelty, self.compute_coverage(kind) / count)
+        arm = self.table.size if arm == NOT_FOUND else arm
+        prior_count = PRIOR_PLAY_COUNT * (1 if self.has_features else 1 - self.compute_coverage(ID))
+        prior_count += self.shared_play_count
+        count = self.play_counts[arm]
+        self.arm_weight = count / (count + prior_count) if prior_count > 0 else 1.0
+        return arm
+
+    @noinline_kernel
+    def add_candidate(self, round: Round, action: int) -> None:
+        """Count the keys of a played candidate, and make an arm of the first that qualifies."""
+        self.set_keys(round, action)
+        table, has_arm = self.table, False
+        for kind in range(KEY_COUNT):
+            key = self.keys[kind]
+            if key == NO_KEY:
+                continue
+            count = table.add_occurrence(key, self.round_count)
+            is_arm = table.find_index(key) != NOT_FOUND
+            self.distinct_counts[kind] += count == 0 and not is_arm
+            is_enumerable = not self.has_features and self.compute_coverage(kind) == 1
+            if not (has_arm or is_arm) and (is_enumerable or count > table.size / ARMS_PER_PLAY):
+                is_arm = table.append_key(key) != NOT_FOUND
+            has_arm |= is_arm
+
+    @kernel
+    def add_play(self, arm: int, weight: float) -> None:
+        self.round_count += 1
+        if arm < self.get_arm_count():
+            self.play_counts[arm] += weight
+            self.last_play_times[arm] = self.round_count
+
+    @noinline_kernel
+    def is_outdated(self) -> bool:
+        """Return whether the table is full, and most of its arms are no longer played."""
+        idle_count = 0
+        for arm in range(MAX_ARM_COUNT if self.table.size == MAX_ARM_COUNT else 0):
+            idle_count += self.round_count - self.last_play_times[arm] > COUNT_WINDOW
+        return 2 * idle_count > MAX_ARM_COUNT
