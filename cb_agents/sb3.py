@@ -27,8 +27,12 @@ def evaluate(
 
     Args:
         algorithm: a class such as `PPO`, `DQN` or sb3-contrib's `MaskablePPO`.
+        env, horizon, seeds, against: as in `cb_agents.evaluate`.
         settings: the arguments of its constructor. The default `policy` is "MlpPolicy", or
             "MultiInputPolicy" for a `Dict` observation.
+
+    Returns:
+        The `Result` of all seeds.
     """
     env, horizon = resolve_env_and_horizon(env, horizon)
     is_dict = isinstance(env.observation_space, spaces.Dict)

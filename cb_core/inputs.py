@@ -1,6 +1,6 @@
 """The types of what users pass as contexts and as candidates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 from uuid import UUID
 
@@ -23,6 +23,7 @@ class Table(Protocol):
 
 Array: TypeAlias = NDArray[Any]  # of any dtype
 ActionId: TypeAlias = str | int | np.integer | UUID
+PolicyFunction: TypeAlias = Callable[[Any], Any]  # from a context to an action or a distribution
 NamedFeatures: TypeAlias = Mapping[Any, object]
 
 #: One context: an integer, a vector, named features, text, a pandas row, a sparse row or None.

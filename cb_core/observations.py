@@ -1,8 +1,10 @@
 """The observation of an environment whose contexts are text or sparse."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+
+from cb_core.inputs import Context
 
 
 def get_raw_context(context: Any) -> Any:
@@ -18,14 +20,16 @@ class HashedObservation(np.ndarray):
     results of arithmetic are plain arrays.
     """
 
-    raw_context: Any  # a string, a dict or a sparse row
+    raw_context: Context  # a string, a dict or a sparse row
 
-    def __new__(cls, features: np.ndarray, raw_context: Any) -> "HashedObservation":
+    def __new__(cls, features: np.ndarray, raw_context: Context) -> "HashedObservation":
         observation = np.asarray(features).view(cls)
         observation.raw_context = raw_context
         return observation
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(
+        self, array: Any, context: object = None, return_scalar: bool = False
+    ) -> Any:
         return np.asarray(array)[()]
 
     def __getitem__(self, key: Any) -> Any:
@@ -36,10 +40,10 @@ class HashedObservation(np.ndarray):
             return np.array(self, order=order)
         return HashedObservation(np.array(self, order=order), self.raw_context)
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> Self:
         return self.copy()
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: object) -> Self:
         return self.copy()
 
     def __reduce__(self) -> Any:

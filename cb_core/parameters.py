@@ -2,11 +2,12 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 
 @functools.cache
-def get_signature_parameters(constructor: Any) -> dict[str, inspect.Parameter]:
+def get_signature_parameters(constructor: Callable[..., object]) -> dict[str, inspect.Parameter]:
     """Return the named parameters of a class or function."""
     return {
         name: parameter
@@ -27,7 +28,7 @@ class _ReadOnlyAttribute:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __set__(self, instance: Any, value: Any) -> None:
+    def __set__(self, instance: object, value: object) -> None:
         if self.name in vars(instance):
             class_name = type(instance).__name__
             raise AttributeError(

@@ -67,11 +67,20 @@ class Round:
 
 
 class RoundLayout(NamedTuple):
-    """The dimensions of an agent's rounds, from which a model allocates its arrays."""
+    """The dimensions of an agent's rounds, from which a model allocates its arrays.
 
-    action_count: int  # of fixed actions; with candidates, the largest number in a round so far
-    feature_count: int  # dense features of a context
+    Attributes:
+        action_count: of fixed actions; with candidates, at least the most in a round so far.
+        feature_count: the dense features of a context.
+        has_sparse_context: whether a context has sparse features too.
+        has_candidates: whether the actions are candidates.
+        candidate_feature_count: the dense features of a candidate.
+        context_count: if not 0, the only feature is the index of one of this many contexts.
+    """
+
+    action_count: int
+    feature_count: int
     has_sparse_context: bool = False
     has_candidates: bool = False
-    candidate_feature_count: int = 0  # dense features of a candidate
-    context_count: int = 0  # if not 0, the only feature is the index of one of this many contexts
+    candidate_feature_count: int = 0
+    context_count: int = 0

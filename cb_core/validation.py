@@ -10,7 +10,6 @@ from collections.abc import Sized
 from typing import cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from cb_core.arrays import BoolArray, FloatArray, IntArray, compute_extremes
 from cb_core.inputs import Array
@@ -77,7 +76,7 @@ def validate_positive_integer(name: str, value: object) -> int:
 def validate_action_count(n_actions: object) -> int:
     if (
         isinstance(n_actions, Sized)
-        and getattr(n_actions, "ndim", 1)
+        and getattr(n_actions, "shape", None) != ()
         and not isinstance(n_actions, str)
     ):
         raise TypeError(
@@ -120,7 +119,7 @@ def is_within_bounds(array: Array, low: float, high: float) -> bool:
 
 def validate_finite_array(
     name: str,
-    values: ArrayLike,
+    values: object,
     ndim: int,
     low: float = -MAX_MAGNITUDE,
     high: float = MAX_MAGNITUDE,
@@ -134,7 +133,7 @@ def validate_finite_array(
     return array
 
 
-def validate_feature_matrix(contexts: ArrayLike) -> FloatArray:
+def validate_feature_matrix(contexts: object) -> FloatArray:
     """Return a non-empty contexts × features array. A 1-D array is one feature."""
     array = validate_real_array("contexts", contexts)
     if array.size == 0:
@@ -142,7 +141,7 @@ def validate_feature_matrix(contexts: ArrayLike) -> FloatArray:
     return validate_finite_array("contexts", array[:, None] if array.ndim == 1 else array, 2)
 
 
-def validate_indices(name: str, values: ArrayLike, size: int, ndim: int = 1) -> IntArray:
+def validate_indices(name: str, values: object, size: int, ndim: int = 1) -> IntArray:
     """Return a C-contiguous int64 array whose elements are among 0, 1, ..., size - 1."""
     array = validate_real_array(name, values)
     if ndim == 1 and array.shape[1:] == (1,):
@@ -160,7 +159,7 @@ def check_index_range(name: str, array: Array, size: int) -> None:
             raise ValueError(f"{element}; it must be an integer from 0 to {size - 1}")
 
 
-def validate_probabilities(name: str, values: ArrayLike) -> FloatArray:
+def validate_probabilities(name: str, values: object) -> FloatArray:
     """Accept a 1-D array of propensities, each in (0, 1]."""
     array = validate_finite_array(name, values, 1, 0, 1)
     if np.count_nonzero(array) < len(array):

@@ -15,6 +15,7 @@ from cb_agents.interface.requests import Request
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
 from cb_core.inputs import Context
+from cb_core.saved_state import SavedState
 from cb_core.validation import (
     format_value,
     validate_index,
@@ -59,6 +60,7 @@ class Corral(Agent):
             action that it samples, also in `probabilities`, and observes the rounds that play it.
         horizon: the planned number of rounds T, which only has to be of the right magnitude.
         eta: the initial learning rate. The paper's is of the order of √(agents/T).
+        seed: fixes the agent's draws.
         reward_range: by default the rewards that every agent accepts, or else (0, 1).
 
     >>> from cb_agents import LinUCB, Uniform
@@ -90,8 +92,8 @@ class Corral(Agent):
             lows, highs = zip(*(list(filter(None, ranges)) or [(0, 1)]), strict=True)
             reward_range = max(lows), min(highs)
         super().__init__(_find_action_count(self.agents), seed, reward_range)
-        for agent in self.agents:
-            for reward in self.reward_range if isinstance(agent, Agent) else ():
+        for agent in (agent for agent in self.agents if isinstance(agent, Agent)):
+            for reward in self.reward_range:
                 agent.resolver.validate_reward(reward, f"reward_range, for {agent!r},")
         self.horizon = validate_integer("horizon", horizon, minimum=2)
         self.eta = validate_positive_number("eta", eta)
@@ -147,7 +149,7 @@ class Corral(Agent):
 
         Every agent is queried first, so that none learns from a context that another rejects.
         """
-        is_recorded = np.shape(feedback.sampling_state) == (len(self.agents),)
+        is_recorded = np.asarray(feedback.sampling_state).shape == (len(self.agents),)
         advice = np.array(feedback.sampling_state, float) if is_recorded else None
         if feedback.candidate is not None and request.candidates is None:
             return advice
@@ -171,14 +173,14 @@ class Corral(Agent):
             if isinstance(agent, Agent):
                 agent.allow_new_feature_names()
 
-    def get_learned_state(self) -> dict[str, Any]:
+    def get_learned_state(self) -> SavedState:
         return {
             "weights": self._weights,
             "thresholds": self._thresholds,
             "learning_rates": self._learning_rates,
         }
 
-    def set_learned_state(self, state: dict[str, Any]) -> None:
+    def set_learned_state(self, state: SavedState) -> None:
         self._weights[:], self._thresholds[:] = state["weights"], state["thresholds"]
         self._learning_rates[:] = state["learning_rates"]
 

@@ -33,7 +33,7 @@ def load(
     return load_object(path, find_user_objects(like) | user_objects, _adapt_user_object)
 
 
-def _adapt_user_object(name: str, value: object, description: dict[str, Any]) -> object:
+def _adapt_user_object(name: str, value: Any, description: dict[str, Any]) -> object:
     if name != "policies":
         return value
     if isinstance(value, list | tuple):

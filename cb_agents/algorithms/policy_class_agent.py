@@ -49,13 +49,17 @@ class PolicyClassAgent(CompiledAgent):
         self.policies = adapt_policy_class("policies", policies)
         super().__init__(self.policies.n_actions, seed, reward_range)
         self.horizon = None if horizon is None else validate_positive_integer("horizon", horizon)
-        self.kernel_policies: Any = self.select_kernel_policies()
+        self.kernel_policies: Any = self._select_kernel_policies()
 
     def compute_regret_bound(self, context: BoundContext) -> Bound | None:
-        """Return the bound against the agent's own class, for an untrained agent without delay."""
+        """Return the bound against the agent's own class, for an untrained agent without delay.
+
+        Args:
+            context: the facts about the run.
+        """
         return None
 
-    def select_kernel_policies(self) -> PolicyClass:
+    def _select_kernel_policies(self) -> PolicyClass:
         """Reject a class on which the agent cannot work exactly."""
         if not self.policies.has_weights:
             raise TypeError(

@@ -25,6 +25,11 @@ class UniformLearner(State):
 class Uniform(CompiledAgent):
     """Plays every available action with the same probability, and learns nothing.
 
+    Args:
+        n_actions: leave it out if each call passes its candidates as `actions=`.
+        seed: fixes the agent's draws.
+        reward_range: validates rewards, unless it is None.
+
     >>> Uniform(n_actions=2).probabilities(None).tolist()
     [0.5, 0.5]
     """

@@ -17,7 +17,7 @@ from cb_agents.backend.compiler import (
     compile_function,
     compile_method,
 )
-from cb_agents.backend.decorators import jit, kernel, noinline_kernel
+from cb_agents.backend.decorators import Kernel, jit, kernel, noinline_kernel
 from cb_agents.backend.linking import Interface, get_link_target
 from cb_agents.backend.random_numbers import link_generator
 from cb_agents.backend.round_view import ROUND, RoundView
@@ -34,6 +34,7 @@ __all__ = [
     "ROUND",
     "VOID",
     "Interface",
+    "Kernel",
     "RoundView",
     "State",
     "compile_function",

@@ -1,19 +1,18 @@
 """Scatter and gather between per-action values and items that each have one action."""
 
-from typing import Any
-
 import numpy as np
 
 from cb_agents.backend.arithmetic import fill_vector
 from cb_agents.backend.decorators import jit
 from cb_core.arrays import FloatArray
+from cb_core.inputs import Array
 
 MAX_VECTORIZED_ACTIONS = 8  # up to here, one SIMD pass per action beats one scalar pass
 BLOCK_SIZE = 2048  # weights that stay in the CPU cache from one action's pass to the next
 
 
 @jit
-def sum_by_action(actions: Any, weights: FloatArray, sums: FloatArray) -> None:
+def sum_by_action(actions: Array, weights: FloatArray, sums: FloatArray) -> None:
     """Set `sums[a]` to the total of the weights whose action is a."""
     fill_vector(sums, 0.0)
     if len(sums) > MAX_VECTORIZED_ACTIONS:
@@ -30,7 +29,7 @@ def sum_by_action(actions: Any, weights: FloatArray, sums: FloatArray) -> None:
 
 
 @jit
-def add_by_action(actions: Any, rewards: FloatArray, totals: FloatArray) -> None:
+def add_by_action(actions: Array, rewards: FloatArray, totals: FloatArray) -> None:
     """Add `rewards[actions[k]]` to each `totals[k]`."""
     if len(rewards) > MAX_VECTORIZED_ACTIONS:
         for k in range(len(totals)):

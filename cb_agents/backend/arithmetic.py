@@ -1,15 +1,14 @@
 """Vector arithmetic for kernels, written so that it compiles to SIMD instructions."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cb_agents.backend.decorators import jit
 from cb_agents.backend.intrinsics import cast_bits_to_float, select_max
+from cb_core.inputs import Array
 
-Vector = NDArray[Any]
+Vector = Array
 
 LN2 = math.log(2)
 TIE_TOLERANCE = 1e-12  # relative difference below which two scores count as equal

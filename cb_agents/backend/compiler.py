@@ -1,9 +1,7 @@
 """Compiling functions and kernels for calls from Python, through Numba's dispatcher."""
 
 import functools
-from collections.abc import Callable
 from types import MethodType
-from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -14,7 +12,7 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from cb_agents.backend.array_view import ArrayView, view_array
-from cb_agents.backend.decorators import IS_JIT_ENABLED, is_compilable_function, jit
+from cb_agents.backend.decorators import IS_JIT_ENABLED, Kernel, is_compilable_function, jit
 from cb_agents.backend.digest import compute_digest
 from cb_agents.backend.machine_code import compile_signature, define_function
 from cb_agents.backend.memoization import cache_with_lock
@@ -34,7 +32,7 @@ def call_function({parameters}):
 _register_function = functools.cache(jit)
 
 
-def compile_function(function: Callable[..., Any], *argument_types: types.Type) -> Dispatcher:
+def compile_function(function: Kernel, *argument_types: types.Type) -> Kernel:
     """Compile a function for calls from Python. A state is passed as the address of its table.
 
     The result raises `TypeError` for an array of another dtype, rank or layout.
@@ -42,7 +40,7 @@ def compile_function(function: Callable[..., Any], *argument_types: types.Type) 
     return _compile_entry_point(function, argument_types, False) if IS_JIT_ENABLED else function
 
 
-def compile_method(method: Callable[..., Any], *argument_types: types.Type) -> Callable[..., Any]:
+def compile_method(method: Kernel, *argument_types: types.Type) -> Kernel:
     """Compile a bound kernel, or return it unchanged if it must run in the interpreter.
 
     The caller must keep the state alive for as long as it uses the result.
@@ -56,15 +54,15 @@ def compile_method(method: Callable[..., Any], *argument_types: types.Type) -> C
     function = _compile_entry_point(method.__func__, all_types, True)
     if all(isinstance(argument_type, types.Number) for argument_type in argument_types):
         # Numba's wrapper converts numbers safely, so they need no overload resolution.
-        function = function.get_overload(function.signatures[0])
+        return MethodType(function.get_overload(function.signatures[0]), table.address)
     return MethodType(function, table.address)
 
 
 @cache_with_lock
 def _compile_entry_point(
-    function: Callable[..., Any], argument_types: tuple[types.Type, ...], is_method: bool
+    function: Kernel, argument_types: tuple[types.Type, ...], is_method: bool
 ) -> Dispatcher:
-    namespace = {"convert_arguments": _create_converter(argument_types)}
+    namespace: dict[str, object] = {"convert_arguments": _create_converter(argument_types)}
     if is_method:  # called as kernels call it, so that it is compiled once
         call = f"arguments[0].{function.__name__}(*arguments[1:])"
     else:
@@ -83,7 +81,7 @@ def _get_dispatch_type(kernel_type: types.Type) -> types.Type:
     return INT if isinstance(kernel_type, StateType) else kernel_type
 
 
-def _create_converter(kernel_types: tuple[types.Type, ...]) -> Callable[..., Any]:
+def _create_converter(kernel_types: tuple[types.Type, ...]) -> Kernel:
     """Create an intrinsic that converts a tuple's arrays to views, and its addresses to states."""
 
     def generate_code(

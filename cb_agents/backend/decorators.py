@@ -1,22 +1,23 @@
 """Decorators that mark Python code as compilable. The code stays callable from Python."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakSet
 
 import numba
 from numba.extending import register_jitable
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Kernel: TypeAlias = Callable[..., Any]  # a function or method, interpreted or compiled
+Function = TypeVar("Function", bound=Kernel)
 
 IS_JIT_ENABLED = not numba.config.DISABLE_JIT
 
 # Sums may be reordered into vector instructions, but NaN and infinity keep their meaning.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+OPTIONS: dict[str, object] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 INLINE_OPTIONS = OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
 
-_compilable_functions: WeakSet[Callable[..., Any]] = WeakSet()
-_noinline_functions: WeakSet[Callable[..., Any]] = WeakSet()
+_compilable_functions: WeakSet[Kernel] = WeakSet()
+_noinline_functions: WeakSet[Kernel] = WeakSet()
 
 
 def jit(function: Function) -> Function:
@@ -39,9 +40,9 @@ def noinline_kernel(method: Function) -> Function:
     return kernel(method)
 
 
-def is_noinline_kernel(method: Any) -> bool:
+def is_noinline_kernel(method: object) -> bool:
     return method in _noinline_functions
 
 
-def is_compilable_function(value: Any) -> bool:
+def is_compilable_function(value: object) -> bool:
     return callable(value) and type(value) is type(jit) and value in _compilable_functions

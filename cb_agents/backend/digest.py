@@ -9,7 +9,7 @@ import functools
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, EllipsisType, FunctionType, ModuleType, NoneType
+from types import CodeType, EllipsisType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,14 +19,12 @@ from cb_agents.backend.decorators import is_compilable_function
 
 DIGEST_LENGTH = 20  # hexadecimal digits
 # Those whose repr is their value. Since Python 3.14, a slice is a constant of a code object.
-CONSTANT_TYPES = (
-    NoneType | EllipsisType | int | float | complex | str | slice | np.generic | np.dtype
-)
+CONSTANT_TYPES = EllipsisType | int | float | complex | str | slice | np.generic | np.dtype
 # Their submodules load lazily, which would make a digest depend on earlier imports.
 LIBRARY_NAMES = frozenset({"numpy", "numba"})
 
 
-def compute_digest(*values: Any) -> str:
+def compute_digest(*values: object) -> str:
     """Return a digest that is equal across processes for equal code and constants."""
     digest = hashlib.sha256(_read_backend_source())
     for token in _iterate_tokens(values):
@@ -44,7 +42,7 @@ def _read_backend_source() -> bytes:
 def _iterate_tokens(value: Any) -> Iterator[bytes]:
     if isinstance(value, bytes):
         yield value
-    elif isinstance(value, CONSTANT_TYPES):
+    elif value is None or isinstance(value, CONSTANT_TYPES):
         yield repr(value).encode()
     elif isinstance(value, np.ndarray):
         yield from _iterate_tokens((value.dtype.str, value.shape, value.tobytes()))

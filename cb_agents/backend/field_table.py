@@ -52,7 +52,7 @@ class TableFormat(NamedTuple):
 class FieldTable:
     """The table of one state. The state must outlive every use of `address`."""
 
-    def __init__(self, state_class: type, values: dict[str, Any], assignable: set[str]) -> None:
+    def __init__(self, state_class: type, values: dict[str, object], assignable: set[str]) -> None:
         fields, words = [], []
         for name, value in sorted(values.items()):
             field, field_words = _encode_field(name, value, name in assignable)
@@ -77,17 +77,17 @@ class FieldTable:
         memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
         return np.ndarray(shape, dtype, memory)
 
-    def write_field(self, name: str, value: Any) -> None:
+    def write_field(self, name: str, value: object) -> None:
         """Replace a field by a value of the same format."""
         offset, expected = self.format.locate_field(name) or (0, None)
         field, words = _encode_field(name, value, expected is not None and expected.is_assignable)
         if field != expected:
             raise TypeError(f"field {name!r} was compiled as {expected}, and cannot become {field}")
         stop = offset + len(words)
-        self._words[offset:stop] = self._words_from_python[offset:stop] = words
+        self._words[offset:stop], self._words_from_python[offset:stop] = [*words], words
 
 
-def is_field_value(value: Any) -> bool:
+def is_field_value(value: object) -> bool:
     return isinstance(value, np.ndarray | np.number | np.bool_ | int | float | FieldTable)
 
 

@@ -1,7 +1,6 @@
 """Operations that compile to single instructions. Each also runs in the interpreter."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -17,7 +16,7 @@ def cast_bits_to_float(bits: np.int64) -> float:
 
 
 @type_callable(cast_bits_to_float)
-def _type_cast_bits_to_float(context: BaseContext) -> Any:
+def _type_cast_bits_to_float(context: BaseContext) -> object:
     return lambda bits: types.float64 if bits == types.int64 else None
 
 
@@ -34,7 +33,7 @@ def select_max(first: float, second: float) -> float:
 
 
 @type_callable(select_max)
-def _type_select_max(context: BaseContext) -> Any:
+def _type_select_max(context: BaseContext) -> object:
     return lambda first, second: types.float64 if first == second == types.float64 else None
 
 

@@ -4,7 +4,7 @@ The caller's machine code then depends on the interface alone. So the round loop
 for all agents, and M models and E exploration rules take M + E compilations.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from llvmlite import ir
@@ -15,12 +15,13 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from cb_agents.backend.compiler import compile_function
-from cb_agents.backend.decorators import is_compilable_function, kernel
+from cb_agents.backend.decorators import Kernel, is_compilable_function, kernel
 from cb_agents.backend.digest import compute_digest
 from cb_agents.backend.machine_code import NativeFunction, define_function, emit_call
 from cb_agents.backend.memoization import cache_with_lock
 from cb_agents.backend.state import State
 from cb_agents.backend.state_types import StateType, get_state_type
+from cb_core.saved_state import SavedState
 
 
 class _Link(State):
@@ -34,10 +35,10 @@ class _Link(State):
             setattr(self, f"{name}_address", address)
 
     @classmethod
-    def get_kernels(cls) -> dict[str, Callable[..., Any]]:
+    def get_kernels(cls) -> dict[str, Kernel]:
         return cls.interface.forwarders
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         return self._target.get_state()
 
     def set_state(self, values: Mapping[str, Any]) -> None:
@@ -46,7 +47,7 @@ class _Link(State):
     def copy_from(self, source: Self) -> None:
         self._target.copy_from(source._target)
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Kernel:
         """Let the interpreter call a linked method."""
         if name not in self.interface.signatures:
             raise AttributeError(name)
@@ -62,7 +63,7 @@ class _Link(State):
 
         return vars(self).setdefault(name, call_entry_point)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _link_by_name, (self.interface.name, self._target)
 
 
@@ -70,7 +71,7 @@ class Interface:
     """Named methods with fixed signatures, such as `predict=VOID(ROUND, FLOAT_VECTOR)`."""
 
     def __init__(
-        self, name: str, optional_methods: tuple[str, ...] = (), **signatures: Any
+        self, name: str, optional_methods: tuple[str, ...] = (), **signatures: Signature
     ) -> None:
         self.name, self.optional_methods, self.signatures = name, optional_methods, signatures
         self.forwarders = {
@@ -125,7 +126,7 @@ def _compile_target_method(method: Any, state_type: StateType, signature: Signat
     return NativeFunction(method, name, signature.return_type(state_type, *signature.args))
 
 
-def _create_forwarder(interface_name: str, method: str, signature: Signature) -> Callable[..., Any]:
+def _create_forwarder(interface_name: str, method: str, signature: Signature) -> Kernel:
     """Create the kernel of a link, which calls the function at `self.<method>_address`."""
 
     def generate_code(

@@ -2,9 +2,8 @@
 
 import contextlib
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import FunctionType
-from typing import Any
 
 import numba
 from llvmlite import ir
@@ -13,7 +12,7 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.typing import Signature
 
 from cb_agents.backend.cache import DiskCache
-from cb_agents.backend.decorators import OPTIONS
+from cb_agents.backend.decorators import OPTIONS, Kernel
 
 
 @contextlib.contextmanager
@@ -30,7 +29,7 @@ def _pause_garbage_collection() -> Iterator[None]:
 
 @_pause_garbage_collection()
 def compile_signature(
-    function: Callable[..., Any], cache_name: str, signature: Signature, **options: bool
+    function: Kernel, cache_name: str, signature: Signature, **options: bool
 ) -> Dispatcher:
     """Return a dispatcher that has only this signature. `cache_name` must identify the code."""
     renamed = FunctionType(
@@ -47,7 +46,7 @@ def compile_signature(
 class NativeFunction:
     """A function that only compiled code calls, through `emit_call`. Keep it while it is in use."""
 
-    def __init__(self, function: Callable[..., Any], cache_name: str, signature: Signature) -> None:
+    def __init__(self, function: Kernel, cache_name: str, signature: Signature) -> None:
         self._dispatcher = compile_signature(
             function, cache_name, signature, no_cpython_wrapper=True
         )

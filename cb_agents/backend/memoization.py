@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ def cache_with_lock(function: Callable[..., T]) -> Callable[..., T]:
 
     @functools.cache  # later calls do not wait for the lock
     @functools.wraps(function)
-    def call_with_lock(*arguments: Any) -> T:
+    def call_with_lock(*arguments: object) -> T:
         with lock:
             return cached_function(*arguments)
 

@@ -6,8 +6,7 @@ through a pointer ends that chain.
 
 import ctypes
 import typing
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import llvmlite.binding
 from llvmlite import ir
@@ -18,10 +17,11 @@ from numba.core.typing.templates import ConcreteTemplate, signature
 from numba.extending import lower_builtin
 
 from cb_agents.backend.array_view import WORD, ArrayView
+from cb_agents.backend.decorators import Kernel
 from cb_agents.backend.machine_code import NativeFunction, emit_call
 from cb_core.arrays import BoolArray, Float32Array, FloatArray, IntArray
 
-TYPES_BY_ANNOTATION: dict[Any, Any] = {
+TYPES_BY_ANNOTATION: dict[object, types.Type] = {
     type(None): types.void,
     bool: types.boolean,
     int: types.int64,
@@ -36,7 +36,7 @@ TYPES_BY_ANNOTATION: dict[Any, Any] = {
 class NoinlineKernel:
     """A kernel of one state type. Callers read its address from a process-wide symbol."""
 
-    def __init__(self, method: Callable[..., Any], state_type: types.Type) -> None:
+    def __init__(self, method: Kernel, state_type: types.Type) -> None:
         *argument_types, return_type = (
             TYPES_BY_ANNOTATION[annotation] for annotation in typing.get_type_hints(method).values()
         )

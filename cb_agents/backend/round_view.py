@@ -1,7 +1,5 @@
 """The compilable form of `cb_core.rounds.Round`."""
 
-from typing import Any
-
 from cb_agents.backend.compiler import VOID
 from cb_agents.backend.noinline import TYPES_BY_ANNOTATION
 from cb_agents.backend.state import State, variable
@@ -24,5 +22,5 @@ class RoundView(Round, State):
 
 
 _table = RoundView().get_field_table()
-ROUND: Any = VOID if _table is None else get_state_type(_table.format)  # unused without the JIT
+ROUND = VOID if _table is None else get_state_type(_table.format)  # unused without the JIT
 TYPES_BY_ANNOTATION[Round] = ROUND

@@ -1,13 +1,14 @@
 """The base class of objects whose methods can be compiled."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from cb_agents.backend.decorators import IS_JIT_ENABLED, is_compilable_function
+from cb_agents.backend.decorators import IS_JIT_ENABLED, Kernel, is_compilable_function
 from cb_agents.backend.field_table import FieldTable, is_field_value
+from cb_core.saved_state import SavedState
 
 
 class _Field:
@@ -28,7 +29,7 @@ class _Field:
         view = state._table and state._table.read_array(self.name)
         return value if view is None else view
 
-    def __set__(self, state: Any, value: Any) -> None:
+    def __set__(self, state: Any, value: object) -> None:
         if _is_number_cell(cell := vars(state).get(self.name)):
             cell[()] = value
         else:
@@ -58,7 +59,7 @@ class State:
 
     _table: FieldTable | None = None
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         """Return the stored fields by key, without copying their arrays."""
         return {
             key: value.get_state() if hasattr(value, "get_state") else value
@@ -66,7 +67,7 @@ class State:
         }
 
     def set_state(self, values: Mapping[str, Any]) -> None:
-        """Copy in the result of `get_state`. Override it to validate indices that kernels use."""
+        """Copy in `values` from `get_state`. Override it to validate indices that kernels use."""
         for key, target in self._get_stored_values().items():
             if not isinstance(target, np.ndarray):
                 target.set_state(values[key])
@@ -80,7 +81,7 @@ class State:
             target[...] = source
 
     def copy_from(self, source: Self) -> None:
-        """Take over the stored fields of a state that was built for fewer features or candidates.
+        """Take over the stored fields of `source`, which has fewer features or candidates.
 
         Each array is copied to the start of every axis, and new entries keep their initial value.
         """
@@ -107,7 +108,7 @@ class State:
         return self._table
 
     @classmethod
-    def get_kernels(cls) -> dict[str, Callable[..., Any]]:
+    def get_kernels(cls) -> dict[str, Kernel]:
         members: dict[str, Any] = {name: getattr(cls, name, None) for name in dir(cls)}
         return {name: member for name, member in members.items() if is_compilable_function(member)}
 
@@ -124,19 +125,19 @@ class State:
             if field.storage_key is not None
         }
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         is_in_table = self._table is not None and not name.startswith("_")
         if is_in_table and not _is_number_cell(vars(self).get(name)):
             self._table.write_field(name, _get_table_value(value))  # type: ignore[union-attr]
         super().__setattr__(name, value)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> SavedState:
         return {name: value for name, value in vars(self).items() if name != "_table"}
 
 
-def _is_number_cell(value: Any) -> bool:
+def _is_number_cell(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.ndim == 0
 
 
-def _get_table_value(value: Any) -> Any:
+def _get_table_value(value: object) -> Any:
     return value.get_field_table() if isinstance(value, State) else value

@@ -1,7 +1,7 @@
 """The Numba type of a state, and the machine code that reads and writes its fields."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -21,7 +21,7 @@ from numba.extending import (
 )
 
 from cb_agents.backend.array_view import WORD, ArrayView, create_view, get_view_words
-from cb_agents.backend.decorators import INLINE_OPTIONS, is_noinline_kernel
+from cb_agents.backend.decorators import INLINE_OPTIONS, Kernel, is_noinline_kernel
 from cb_agents.backend.digest import compute_digest
 from cb_agents.backend.field_table import FieldFormat, TableFormat
 from cb_agents.backend.memoization import cache_with_lock
@@ -36,7 +36,7 @@ class StateType(types.Type):
     table_format: TableFormat
     noinline_kernels: dict[str, NoinlineKernel]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Numba's disk cache pickles signatures; the type exists before they are read."""
         return _get_type_by_name, (self.name,)
 
@@ -75,14 +75,14 @@ def get_state_type(table_format: TableFormat) -> StateType:
     return _types_by_name[name]
 
 
-def _register_kernel(type_class: type, name: str, method: Callable[..., Any]) -> None:
+def _register_kernel(type_class: type, name: str, method: Kernel) -> None:
     @overload_method(type_class, name, strict=False, jit_options=INLINE_OPTIONS)
     @functools.wraps(method)
-    def get_implementation(*argument_types: Any) -> Callable[..., Any]:
+    def get_implementation(*argument_types: object) -> Kernel:
         return method
 
 
-def _get_field_type(field: FieldFormat) -> Any:
+def _get_field_type(field: FieldFormat) -> types.Type:
     if field.category == "state":
         return get_state_type(field.element)
     element_type = numba.from_dtype(np.dtype(field.element))
@@ -95,7 +95,7 @@ class _FieldTyping(AttributeTemplate):
 
     key = StateType
 
-    def generic_resolve(self, state_type: StateType, name: str) -> Any:
+    def generic_resolve(self, state_type: StateType, name: str) -> types.Type | None:
         if name in state_type.noinline_kernels:
             return state_type.noinline_kernels[name].method_type
         location = state_type.table_format.locate_field(name)
@@ -106,7 +106,7 @@ class _FieldTyping(AttributeTemplate):
 def _load_field(
     context: BaseContext, builder: ir.IRBuilder, state_type: StateType, table: ir.Value, name: str
 ) -> ir.Value:
-    offset, field = state_type.table_format.locate_field(name)
+    offset, field = state_type.table_format.locate_field(name)  # type: ignore[misc]
     field_type = _get_field_type(field)
     value_type = context.get_value_type(field_type)
     words = [builder.load(pointer) for pointer in _get_word_pointers(builder, table, offset, field)]

@@ -25,6 +25,7 @@ from cb_core.features import CandidateSet, count_rows, has_names, is_sparse
 from cb_core.inputs import ActionId, Array, Candidates, Context, ContextBatch
 from cb_core.parameters import format_constructor_call
 from cb_core.random_streams import Stream
+from cb_core.saved_state import SavedState
 from cb_core.validation import (
     MAX_MAGNITUDE,
     check_array_size,
@@ -395,7 +396,7 @@ class Agent(ABC):
                 "sampled: pass the Action that act() returned, or give probability="
             )
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         """Return what `save` stores besides the parameters. Hold the lock while it is in use.
 
         :meta private:
@@ -412,7 +413,7 @@ class Agent(ABC):
             "learned": self.get_learned_state(),
         }
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         """Restore `state`, a result of `get_state`.
 
         :meta private:
@@ -428,12 +429,12 @@ class Agent(ABC):
         if isinstance(self._driver, PythonDriver):
             self._driver.last_context_digest = last_context_digest
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> SavedState:
         digest = getattr(self._driver, "last_context_digest", None)
         slots = {"_driver": digest, "_last_action": self._last_action, "resolver": self.resolver}
         return vars(self) | slots | {"_prediction_rng": None}
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
+    def __setstate__(self, attributes: SavedState) -> None:
         (members := vars(self)).update(attributes)
         self.resolver, self._last_action = members.pop("resolver"), members.pop("_last_action")
         self.lock = threading.RLock()

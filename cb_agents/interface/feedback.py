@@ -61,7 +61,7 @@ class FeedbackBatch(NamedTuple):
         )
 
 
-def validate_reward_range(reward_range: ArrayLike | None) -> RewardRange:
+def validate_reward_range(reward_range: object) -> RewardRange:
     bounds = validate_finite_array("reward_range", reward_range, 1)
     if len(bounds) != 2 or bounds[0] >= bounds[1]:
         raise ValueError(f"reward_range must be (low, high) with low < high, not {reward_range}")

@@ -15,7 +15,6 @@ from cb_core.inputs import Candidates, ContextBatch
 class LoggedRounds(Protocol):
     """The members of a `Log` that an agent reads."""
 
-    raw_contexts: ContextBatch
     candidates: Any
     masks: BoolArray | None
     actions: IntArray
@@ -24,6 +23,9 @@ class LoggedRounds(Protocol):
     n_actions: int
     labels: list[str]
     has_named_actions: bool
+
+    @property
+    def raw_contexts(self) -> ContextBatch: ...
 
     @property
     def row_digests(self) -> NDArray[np.uint64]: ...

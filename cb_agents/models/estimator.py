@@ -1,7 +1,7 @@
 """A scikit-learn estimator as a reward model, refitted on a geometric schedule."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from cb_agents.policies.fitting import (
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.rounds import Round, RoundLayout
+from cb_core.saved_state import SavedState
 from cb_core.validation import format_value, validate_number_in_range
 
 FIRST_FIT_COUNT = 4  # samples of an action before its first fit
@@ -83,14 +84,14 @@ class ActionRegressor:
                 fitted = fit_unless_data_is_lacking(fit_rows, len(targets), counts)
         self.fitted, self.fit_shape = fitted, (row_count, column_count)
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         return {
             "samples": self.samples[: self.sample_count],
             "sums": [self.reward_sum, self.weight_sum],
             "fit_shape": self.fit_shape,
         }
 
-    def set_samples(self, state: dict[str, Any]) -> None:
+    def set_samples(self, state: SavedState) -> None:
         """Take the samples of `get_state`. Features that they lack are 0."""
         padding = self.samples.shape[1] - state["samples"].shape[1]
         self.samples = np.pad(state["samples"], ((0, 0), (0, padding)))
@@ -127,10 +128,10 @@ class EstimatorState:
             regressor.set_samples(previous.get_state())
             regressor.fitted, regressor.fit_shape = previous.fitted, previous.fit_shape
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         return {str(index): item.get_state() for index, item in enumerate(self.regressors)}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         """Files store no fitted estimator, so each is fitted again to the same samples."""
         for index, regressor in enumerate(self.regressors):
             regressor.set_samples(state[str(index)])

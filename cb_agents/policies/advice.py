@@ -4,14 +4,11 @@
 `add_policy_rewards` adds to each policy's total the reward of that action.
 """
 
-from typing import Any
-
-from numpy.typing import NDArray
-
 from cb_agents.backend import State, kernel
 from cb_agents.backend.aggregation import add_by_action, sum_by_action
 from cb_agents.backend.arithmetic import add_scaled, compute_dot, copy_vector
 from cb_core.arrays import FloatArray
+from cb_core.inputs import Array
 
 
 class ActionAdvice(State):
@@ -45,7 +42,7 @@ class DistributionAdvice(State):
 class TableAdvice(State):
     """The row contains an index into a contexts × policies table of actions."""
 
-    def __init__(self, table: NDArray[Any]) -> None:
+    def __init__(self, table: Array) -> None:
         self.table = table
 
     @kernel
@@ -67,3 +64,6 @@ class ConstantAdvice(State):
     @kernel
     def add_policy_rewards(self, row: FloatArray, rewards: FloatArray, totals: FloatArray) -> None:
         add_scaled(totals, 1.0, rewards)
+
+
+AdviceState = ActionAdvice | DistributionAdvice | TableAdvice | ConstantAdvice

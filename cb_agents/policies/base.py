@@ -15,10 +15,13 @@ from cb_agents.policies.encoders import (
 )
 from cb_agents.policies.named_encoders import ColumnEncoder, FixedWidthEncoder
 from cb_agents.policies.oracles import Best, HistoryTally, Tally
+from cb_agents.policies.weights import PolicyWeights
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.features import FeatureEncoder, count_rows, get_row, has_names
 from cb_core.features.records import convert_to_dict
+from cb_core.inputs import Context, ContextBatch
 from cb_core.parameters import format_constructor_call, get_parameters
+from cb_core.saved_state import SavedState
 from cb_core.validation import format_value, validate_action_count, validate_feature_matrix
 
 MAX_ENUMERATED_POLICIES = 10**7
@@ -29,6 +32,9 @@ class PolicyClass:
 
     A subclass implements `best`, or `tally` if it does not need the history. That serves the
     evaluator and the oracle-based agents. For Exp4 too, subclass `ListedPolicies`.
+
+    Args:
+        n_actions, log_size, exact: the attributes of those names.
 
     Attributes:
         n_actions: the number of actions.
@@ -51,8 +57,8 @@ class PolicyClass:
         self.n_actions = validate_action_count(n_actions)
         self.log_size, self.exact = log_size, exact
 
-    def best(self, contexts: ArrayLike, rewards: ArrayLike) -> Best:
-        """Return the policy with the highest total on rounds × actions `rewards` of any sign."""
+    def best(self, contexts: ContextBatch, rewards: ArrayLike) -> Best:
+        """Return the best policy on `contexts`, for rounds × actions `rewards` of any sign."""
         tally = self.tally()
         tally.add(contexts, rewards)
         return tally.best()
@@ -63,8 +69,8 @@ class PolicyClass:
             raise TypeError(f"{type(self).__name__} must implement best() or tally()")
         return HistoryTally(self, self.best)
 
-    def create_context_encoder(self, context: Any) -> ContextEncoder:
-        """Return the encoder for contexts like this first one."""
+    def create_context_encoder(self, context: Context) -> ContextEncoder:
+        """Return the encoder for contexts like `context`, the first one."""
         if self.n_contexts is not None:
             return IndexEncoder(self.n_contexts)
         if self.feature_encoder is not None:
@@ -82,16 +88,11 @@ class PolicyClass:
         return create_positional_encoder(infer_context_shape(context))
 
     def create_kernel_encoder(self, context_encoder: ContextEncoder) -> ContextEncoder:
-        """Return the encoder of the rows that the class's kernels read."""
+        """Return the encoder of the rows that the kernels read, given `context_encoder`."""
         return context_encoder
 
-    def create_weights(self) -> Any:
-        """Return exponential weights over the class, at its prior, as a `State` with two kernels.
-
-        `compute_action_probabilities(row, eta, probabilities)` sums the weights by advised action.
-        `update_weights(row, rewards, eta)` adds to each policy's total the reward of its action; a
-        policy's weight is its prior times exp(eta × total).
-        """
+    def create_weights(self) -> PolicyWeights:
+        """Return exponential weights over the class, at its prior."""
         raise NotImplementedError
 
     @property
@@ -104,7 +105,7 @@ class PolicyClass:
         return self.log_size
 
     def compute_divergence(self, tags: IntArray) -> FloatArray:
-        """Return -ln prior of the policies that the oracle identified by these tags."""
+        """Return -ln prior of the policies that the oracle identified by `tags`."""
         return np.full(len(tags), self.log_size)
 
     def enumerate_policies(self) -> Any:
@@ -130,7 +131,7 @@ class PolicyClass:
             return f"{round(math.exp(self.log_size)):,}"
         return f"about 10^{self.log_size / math.log(10):.0f}"
 
-    def describe_user_code(self) -> dict[str, Any]:
+    def describe_user_code(self) -> SavedState:
         """Return what a saved file records about a class whose code it cannot store."""
         return {
             "kind": type(getattr(self, "estimator", self)).__name__,
@@ -146,7 +147,7 @@ class PolicyClass:
 class ImmutablePolicies(PolicyClass):
     """A class that is compared by its parameters, and that copies of an agent share."""
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __eq__(self, other: object) -> bool:
@@ -158,10 +159,14 @@ class ImmutablePolicies(PolicyClass):
         return hash((type(self), self.n_actions, self.log_size))
 
 
-def _is_equal(first: Any, second: Any) -> bool:
+def _is_equal(first: object, second: object) -> bool:
     if isinstance(first, FeatureEncoder) and isinstance(second, FeatureEncoder):
         return first.get_state() == second.get_state()
-    return np.array_equal(first, second) if isinstance(first, np.ndarray) else first == second
+    return (
+        np.array_equal(first, np.asarray(second))
+        if isinstance(first, np.ndarray)
+        else first == second
+    )
 
 
 class _OracleOnly(PolicyClass):
@@ -171,7 +176,7 @@ class _OracleOnly(PolicyClass):
         super().__init__(original.n_actions, original.log_size, getattr(original, "exact", True))
         self.original = original
 
-    def best(self, contexts: ArrayLike, rewards: ArrayLike) -> Best:
+    def best(self, contexts: ContextBatch, rewards: ArrayLike) -> Best:
         return self.original.best(contexts, rewards)
 
     def __repr__(self) -> str:
@@ -189,7 +194,7 @@ def adapt_policy_class(name: str, policies: Any) -> PolicyClass:
     )
 
 
-def encode_sample(contexts: Any) -> tuple[FloatArray, FeatureEncoder | None]:
+def encode_sample(contexts: ContextBatch) -> tuple[FloatArray, FeatureEncoder | None]:
     """Return a sample of contexts as a matrix and, if they have names, the fitted encoder."""
     if not (count_rows(contexts) and has_names(get_row(contexts, 0))):
         return validate_feature_matrix(contexts), None

@@ -10,6 +10,7 @@ from cb_agents.policies.oracles import Best, Tally
 from cb_agents.policies.policy import bind_encoder
 from cb_core.arrays import FloatArray, IntArray, iterate_chunks
 from cb_core.rounds import NO_INDICES, NO_ROWS
+from cb_core.saved_state import SavedState
 
 TRACK_ROUNDS_TYPES = FLOAT_MATRIX, FLOAT_MATRIX, INT_VECTOR, FLOAT_VECTOR, INT_VECTOR
 
@@ -87,17 +88,17 @@ class CompiledTally(Tally):
             )
         return values, tags
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         return self.oracle_state.get_state()
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         self.oracle_state.set_state(state)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         rebuilt = "oracle_state", "_track_rounds"
         attributes = {name: value for name, value in vars(self).items() if name not in rebuilt}
         return type(self), (self.policies,), (attributes, self.get_state())
 
-    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    def __setstate__(self, state: tuple[SavedState, SavedState]) -> None:
         vars(self).update(state[0])
         self.set_state(state[1])

@@ -1,21 +1,23 @@
 """Policies that ignore the context."""
 
-from typing import Any
-
 import numpy as np
 
 from cb_agents.policies.advice import ConstantAdvice
 from cb_agents.policies.base import ImmutablePolicies, PolicyClass
-from cb_agents.policies.encoders import ContextEncoder, Contexts, NullEncoder
+from cb_agents.policies.encoders import ContextEncoder, Contexts, NullEncoder, ValidContext
 from cb_agents.policies.listed import ListedPolicies
 from cb_agents.policies.policy import Advice, Names, Policy, format_action
 from cb_agents.serialization import register_class
+from cb_core.inputs import Context
 from cb_core.validation import validate_positive_integer
 
 
 @register_class("constant-policies")
 class ConstantPolicies(ListedPolicies, ImmutablePolicies):
     """One policy for each action.
+
+    Args:
+        n_actions: the number of actions.
 
     >>> ConstantPolicies(2).best([0, 1, 1], [[1, 0], [0, 1], [0, 1]])
     Best(policy=always action 1, value=2.0, exact=True)
@@ -30,7 +32,7 @@ class ConstantPolicies(ListedPolicies, ImmutablePolicies):
     def __getitem__(self, index: int) -> Policy:
         return ConstantPolicy(self, range(self.n_actions)[index])
 
-    def create_context_encoder(self, context: Any) -> ContextEncoder:
+    def create_context_encoder(self, context: Context) -> ContextEncoder:
         return NullEncoder()
 
     def create_kernel_encoder(self, context_encoder: ContextEncoder) -> ContextEncoder:
@@ -49,7 +51,7 @@ class ConstantPolicy(Policy):
     def advise(self, contexts: Contexts) -> Advice:
         return np.full(len(contexts), self.action)
 
-    def advise_context(self, context: Any) -> int:
+    def advise_context(self, context: ValidContext) -> int:
         return self.action
 
     def describe(self, feature_names: Names = None, labels: Names = None) -> str:

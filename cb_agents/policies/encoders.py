@@ -29,6 +29,7 @@ from cb_core.validation import (
 )
 
 Contexts = Array  # validated: integers (n,), float64 features (n, d), or objects (n,)
+ValidContext = Any  # one row of those: an int, a vector, or a dict or a string for users' functions
 Shape = tuple[int, ...]  # of one validated context: (), or (d,)
 
 FLOAT64 = np.dtype(np.float64)
@@ -50,11 +51,11 @@ class ContextEncoder(ABC):
     feature_count = 1
 
     @abstractmethod
-    def validate_context(self, context: Context) -> Any:
+    def validate_context(self, context: Context) -> ValidContext:
         """Return one context in canonical form, or raise an error that names the cause."""
 
     @abstractmethod
-    def validate_batch(self, contexts: Any) -> Contexts:
+    def validate_batch(self, contexts: ContextBatch) -> Contexts:
         """Return many contexts in canonical form."""
 
     def compute_rows(self, contexts: Contexts) -> FloatArray:
@@ -86,7 +87,7 @@ class NullEncoder(ContextEncoder):
         check_finite_context(context)
         return 0
 
-    def validate_batch(self, contexts: Any) -> Contexts:
+    def validate_batch(self, contexts: ContextBatch) -> Contexts:
         _extract_numbers(contexts)
         return np.zeros(count_rows(contexts), np.int64)
 
@@ -105,7 +106,7 @@ class NullEncoder(ContextEncoder):
 
 @functools.lru_cache(CHECKSUM_CACHE_SIZE)
 def _get_checksum_weights(length: int) -> FloatArray:
-    return np.arange(length) + math.pi
+    return np.arange(length, dtype=np.float64) + math.pi
 
 
 def check_finite_context(context: Context) -> None:
@@ -138,7 +139,7 @@ class IndexEncoder(ContextEncoder):
             return int(context)
         return validate_index("context", context, self.context_count)
 
-    def validate_batch(self, contexts: Any) -> Contexts:
+    def validate_batch(self, contexts: ContextBatch) -> Contexts:
         return validate_indices("contexts", contexts, self.context_count)
 
 
@@ -153,7 +154,7 @@ class DenseEncoder(ContextEncoder):
             return context
         return self._validate_width(validate_finite_array("context", self.to_vector(context), 1))
 
-    def validate_batch(self, contexts: Any) -> Contexts:
+    def validate_batch(self, contexts: ContextBatch) -> Contexts:
         array = self.to_matrix(contexts)
         if array.ndim == 1 and (array.size == 0 or self.feature_count == 1):
             array = array.reshape(-1, self.feature_count)
@@ -192,6 +193,8 @@ class DenseEncoder(ContextEncoder):
 class TransformEncoder(ContextEncoder):
     """Computes rows from validated contexts in Python, such as the advice of users' policies."""
 
+    _last_key: object
+
     def __init__(
         self, source: ContextEncoder, transform: Callable[[Contexts], Array], feature_count: int
     ) -> None:
@@ -199,17 +202,17 @@ class TransformEncoder(ContextEncoder):
         self._is_adaptive = getattr(source, "is_adaptive", False)
         self.clear_cache()
 
-    def validate_context(self, context: Context) -> Any:
+    def validate_context(self, context: Context) -> ValidContext:
         return self.source.validate_context(context)
 
-    def validate_batch(self, contexts: Any) -> Contexts:
+    def validate_batch(self, contexts: ContextBatch) -> Contexts:
         return self.source.validate_batch(contexts)
 
     def compute_rows(self, contexts: Contexts) -> FloatArray:
         rows = np.ascontiguousarray(self.transform(contexts), np.float64)
         return rows.reshape(len(contexts), self.feature_count)
 
-    def compute_row(self, context: Any) -> FloatArray:
+    def compute_row(self, context: ValidContext) -> FloatArray:
         """Return a new row for one validated context."""
         return self.compute_rows(np.asarray(context)[None])[0]
 
@@ -223,7 +226,7 @@ class TransformEncoder(ContextEncoder):
         if key is None or key != self._last_key:
             row = self.compute_row(self.source.validate_context(context) if is_vector else context)
             self._last_key, self._last_row = key, row
-        buffer.first_cells[:] = self._last_row  # type: ignore[call-overload]
+        buffer.first_cells[:] = self._last_row
         return self._is_adaptive
 
     def fit(self, contexts: ContextBatch) -> None:
@@ -231,8 +234,7 @@ class TransformEncoder(ContextEncoder):
         self.clear_cache()
 
     def clear_cache(self) -> None:
-        self._last_key: object = None
-        self._last_row = NO_VALUES
+        self._last_key, self._last_row = None, NO_VALUES
 
 
 def create_one_hot_encoder(source: IndexEncoder) -> TransformEncoder:

@@ -50,6 +50,10 @@ class EstimatorPolicies(ImmutablePolicies):
     weighted by its advantage over the round's worst. A `random_state` of None is replaced by 0, so
     that runs are reproducible. An integer context is one feature.
 
+    Args:
+        estimator: an unfitted regressor or classifier.
+        n_actions: the number of actions.
+
     >>> from sklearn.tree import DecisionTreeClassifier
     >>> policies = EstimatorPolicies(DecisionTreeClassifier(), n_actions=2)
     >>> policies.best([[0.0], [1.0]], [[1, 0], [0, 1]]).value
@@ -66,7 +70,7 @@ class EstimatorPolicies(ImmutablePolicies):
     def create_context_encoder(self, context: Context) -> ContextEncoder:
         if not has_names(context):
             return super().create_context_encoder(context)
-        if np.asarray(context).dtype.kind in "biuf" and np.isfinite(context).all():
+        if (array := np.asarray(context)).dtype.kind in "biuf" and np.isfinite(array).all():
             return super().create_context_encoder(context)  # a numeric table keeps its width
         numeric_columns = len(convert_to_dict(context)) + SPARE_NUMERIC_COLUMNS
         feature_encoder = FeatureEncoder(CATEGORY_COLUMNS, HASHED_COLUMNS, numeric_columns)

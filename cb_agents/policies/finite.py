@@ -1,13 +1,12 @@
 """Policies that the user lists: as functions, as a table or as coefficients."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any
+from collections.abc import Iterable, Mapping, Sized
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from cb_agents.policies.advice import TableAdvice
+from cb_agents.policies.advice import AdviceState, TableAdvice
 from cb_agents.policies.base import MAX_ENUMERATED_POLICIES, ImmutablePolicies
 from cb_agents.policies.encoders import ContextEncoder, Contexts
 from cb_agents.policies.listed import ListedPolicies, check_policy_count
@@ -26,6 +25,7 @@ from cb_agents.policies.policy import (
 from cb_agents.serialization import register_class
 from cb_core.arrays import MAX_CHUNK_ELEMENTS, copy_read_only, iterate_chunks, view_read_only
 from cb_core.features import FeatureEncoder, has_names
+from cb_core.inputs import Array, Context, PolicyFunction
 from cb_core.validation import (
     check_array_size,
     check_index_range,
@@ -44,13 +44,17 @@ class FinitePolicies(ListedPolicies, ImmutablePolicies):
     A function must be deterministic. It receives a vector or an integer as such, a string as it
     is, and a dict or a pandas row with categories as a dict.
 
+    Args:
+        callables: the functions.
+        n_actions: the number of actions.
+
     >>> policies = FinitePolicies([lambda x: 0, lambda x: x % 2], n_actions=2)
     >>> best = policies.best([0, 1], [[1, 0], [0, 1]])
     >>> best.value, best.policy(3)
     (2.0, 1)
     """
 
-    def __init__(self, callables: Iterable[Callable[[Any], Any]], n_actions: int) -> None:
+    def __init__(self, callables: Iterable[PolicyFunction], n_actions: int) -> None:
         if isinstance(callables, Sized):
             check_policy_count(len(callables))
         self.callables = list(itertools.islice(callables, MAX_ENUMERATED_POLICIES + 1))
@@ -64,15 +68,25 @@ class FinitePolicies(ListedPolicies, ImmutablePolicies):
 
     @staticmethod
     def from_table(table: ArrayLike, n_actions: int) -> "TablePolicies":
-        """Take policies × contexts actions, or policies × contexts × actions probabilities."""
+        """Return the class of the policies that a table lists, for integer contexts.
+
+        Args:
+            table: policies × contexts actions, or policies × contexts × actions probabilities.
+            n_actions: the number of actions.
+        """
         return TablePolicies(table, n_actions)
 
     @staticmethod
     def from_weights(weights: ArrayLike, biases: ArrayLike | None = None) -> "ArgmaxPolicies":
-        """Policy k plays the action a with the highest `weights[k, a] @ x + biases[k, a]`."""
+        """Return the class in which policy k maximizes `weights[k, a] @ x + biases[k, a]`.
+
+        Args:
+            weights: policies × actions × features.
+            biases: policies × actions; 0 by default.
+        """
         return ArgmaxPolicies(weights, biases)
 
-    def create_context_encoder(self, context: Any) -> ContextEncoder:
+    def create_context_encoder(self, context: Context) -> ContextEncoder:
         has_categories = has_names(context) and np.asarray(context).dtype.kind not in "biuf"
         if has_categories or isinstance(context, Mapping):
             return RawEncoder()
@@ -92,7 +106,7 @@ class FinitePolicies(ListedPolicies, ImmutablePolicies):
 
     compute_valid_advice = advise
 
-    def __getitem__(self, index: int) -> Callable[[Any], Any]:
+    def __getitem__(self, index: int) -> PolicyFunction:
         return self.callables[index]
 
 
@@ -120,7 +134,7 @@ class TablePolicies(ListedPolicies, ImmutablePolicies):
         self._advice_by_context = np.array(table.swapaxes(0, 1), dtype, order="C")
 
     @property
-    def table(self) -> NDArray[Any]:
+    def table(self) -> Array:
         return view_read_only(self._advice_by_context).swapaxes(0, 1)
 
     def advise(self, contexts: Contexts) -> Advice:
@@ -131,7 +145,7 @@ class TablePolicies(ListedPolicies, ImmutablePolicies):
             return super().create_kernel_encoder(context_encoder)
         return context_encoder
 
-    def create_advice_state(self) -> Any:
+    def create_advice_state(self) -> AdviceState:
         if self.randomised:
             return super().create_advice_state()
         return TableAdvice(self._advice_by_context)

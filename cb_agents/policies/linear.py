@@ -1,7 +1,7 @@
 """Policies that play the action with the highest linear score."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from cb_agents.policies.oracles import Best, CachingTally, Tally
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
 from cb_core.features import FeatureEncoder
+from cb_core.inputs import ContextBatch
 from cb_core.random_streams import Stream
 from cb_core.validation import check_array_size, validate_positive_integer
 
@@ -32,6 +33,11 @@ class LinearPolicies(ImmutablePolicies):
     Finding the best such policy is NP-hard. The oracle returns the best of several fitted ones, so
     it is approximate, and regret against it is a lower bound.
 
+    Args:
+        n_features: the length of a context.
+        n_actions: the number of actions.
+        feature_encoder: converts named contexts to vectors; `from_contexts` fits one.
+
     >>> best = LinearPolicies(1, 2).best([[-1.0], [2.0]], [[1, 0], [0, 1]])
     >>> best.value, best.policy([5.0]), best.exact
     (2.0, 1, False)
@@ -47,13 +53,23 @@ class LinearPolicies(ImmutablePolicies):
         self.feature_encoder = feature_encoder
 
     @classmethod
-    def from_contexts(cls, contexts: Any, n_actions: int) -> Self:
-        """Take the features, and their names and categories, from a sample."""
+    def from_contexts(cls, contexts: ContextBatch, n_actions: int) -> Self:
+        """Return the class over the features of a sample, with their names and categories.
+
+        Args:
+            contexts: the sample: an array, a DataFrame or a list of dicts.
+            n_actions: the number of actions.
+        """
         sample, feature_encoder = encode_sample(contexts)
         return cls(sample.shape[1], n_actions, feature_encoder)
 
     def sample(self, m: int, seed: int | None = 0) -> ArgmaxPolicies:
-        """Draw a finite class of `m` policies with standard normal weights and biases."""
+        """Return a finite class of policies with standard normal weights and biases.
+
+        Args:
+            m: the number of policies.
+            seed: fixes the draw.
+        """
         check_policy_count(validate_positive_integer("m", m))
         shape = int(m), self.n_actions, self.n_features + 1
         check_array_size("the sample", *shape, hint="use StumpPolicies or TreePolicies")

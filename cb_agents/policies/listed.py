@@ -2,8 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,21 +18,22 @@ from cb_agents.backend.arithmetic import (
     has_nonzero,
     normalize_weights,
 )
-from cb_agents.policies.advice import ActionAdvice, DistributionAdvice
+from cb_agents.policies.advice import ActionAdvice, AdviceState, DistributionAdvice
 from cb_agents.policies.base import MAX_ENUMERATED_POLICIES, PolicyClass
 from cb_agents.policies.compiled_oracle import CompiledTally, OracleState
-from cb_agents.policies.encoders import ContextEncoder, Contexts, TransformEncoder
+from cb_agents.policies.encoders import ContextEncoder, Contexts, TransformEncoder, ValidContext
 from cb_agents.policies.oracles import Tally
 from cb_agents.policies.policy import Advice, Names, Policy, validate_distributions
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray, iterate_chunks, view_read_only
+from cb_core.inputs import PolicyFunction
 from cb_core.validation import check_array_size, validate_indices, validate_positive_integer
 
 
 class ListedOracleState(OracleState):
     totals: FloatArray = stored("totals")
 
-    def __init__(self, advice: Any, size: int) -> None:
+    def __init__(self, advice: AdviceState, size: int) -> None:
         self.advice, self.totals = advice, np.zeros(size)
 
     @kernel
@@ -52,7 +52,7 @@ class ListedWeights(State):
     weights: FloatArray = stored("weights")  # not normalized
     learning_rate: float = stored("learning_rate")  # at which the weights were computed
 
-    def __init__(self, advice: Any, size: int, prior: FloatArray | None) -> None:
+    def __init__(self, advice: AdviceState, size: int, prior: FloatArray | None) -> None:
         self.advice, self.cumulative_rewards, self.learning_rate = advice, np.zeros(size), 0.0
         if prior is None:
             self.log_prior, self.weights = np.empty(0), np.ones(size)
@@ -111,7 +111,7 @@ class ListedPolicy(Policy):
     def advise(self, contexts: Contexts) -> Advice:
         return self.policies.compute_policy_advice(self.index, contexts)
 
-    def advise_context(self, context: Any) -> int | FloatArray:
+    def advise_context(self, context: ValidContext) -> int | FloatArray:
         if not self.policies.advises_single_contexts:
             return super().advise_context(context)
         advice = self.policies.compute_policy_advice(self.index, context)
@@ -146,7 +146,7 @@ class ListedPolicies(PolicyClass, ABC):
 
     @abstractmethod
     def advise(self, contexts: Contexts) -> ArrayLike:
-        """Return contexts × policies actions or, if `randomised`, × actions probabilities."""
+        """Return `contexts` × policies actions or, if `randomised`, × actions probabilities."""
 
     def compute_valid_advice(self, contexts: Contexts) -> Advice:
         name, advice = f"{type(self).__name__}.advise()", self.advise(view_read_only(contexts))
@@ -172,7 +172,7 @@ class ListedPolicies(PolicyClass, ABC):
     def __len__(self) -> int:
         return self.size
 
-    def __getitem__(self, index: int) -> Callable[[Any], Any]:
+    def __getitem__(self, index: int) -> PolicyFunction:
         return ListedPolicy(self, range(self.size)[index])
 
     @property
@@ -186,7 +186,7 @@ class ListedPolicies(PolicyClass, ABC):
         advice = self.compute_valid_advice(contexts)
         return advice.transpose(0, 2, 1) if self.randomised else advice
 
-    def create_advice_state(self) -> Any:
+    def create_advice_state(self) -> AdviceState:
         return DistributionAdvice() if self.randomised else ActionAdvice()
 
     def enumerate_policies(self) -> Self:
@@ -198,10 +198,11 @@ class ListedPolicies(PolicyClass, ABC):
     def create_oracle_state(self) -> ListedOracleState:
         return ListedOracleState(self.create_advice_state(), self.size)
 
-    def create_policy(self, oracle_state: ListedOracleState, tag: int) -> Callable[[Any], Any]:
+    def create_policy(self, oracle_state: ListedOracleState, tag: int) -> PolicyFunction:
         return self[tag]
 
     def create_weights(self, prior: FloatArray | None = None) -> ListedWeights:
+        """Return exponential weights at `prior`, which is uniform by default."""
         return ListedWeights(self.create_advice_state(), self.size, prior)
 
 

@@ -1,11 +1,10 @@
 """A randomized policy that follows one of several policies."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from cb_agents.policies.encoders import Contexts
+from cb_agents.policies.encoders import Contexts, ValidContext
 from cb_agents.policies.policy import (
     Advice,
     Names,
@@ -15,6 +14,7 @@ from cb_agents.policies.policy import (
     convert_to_distributions,
 )
 from cb_core.arrays import FloatArray
+from cb_core.inputs import PolicyFunction
 
 
 class MixturePolicy(Policy):
@@ -23,7 +23,7 @@ class MixturePolicy(Policy):
     def __init__(
         self,
         policies: Any,
-        members: list[Callable[[Any], Any]],
+        members: list[PolicyFunction],
         weights: FloatArray,
         min_probability: float,
     ) -> None:
@@ -37,7 +37,7 @@ class MixturePolicy(Policy):
             votes += weight * convert_to_distributions(compute_advice(member, contexts, n), n)
         return self._smooth_votes(votes)
 
-    def advise_context(self, context: Any) -> FloatArray:
+    def advise_context(self, context: ValidContext) -> FloatArray:
         votes = np.zeros(self.policies.n_actions)
         for member, weight in zip(self.members, self.weights.tolist(), strict=True):
             add_advice(member, context, weight, votes)

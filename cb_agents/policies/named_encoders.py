@@ -1,7 +1,5 @@
 """The encoders of a policy class for dicts, pandas rows and strings."""
 
-from typing import Any
-
 import numpy as np
 
 from cb_agents.policies.encoders import ContextEncoder, Contexts, DenseEncoder
@@ -75,12 +73,12 @@ class ColumnEncoder(DenseEncoder):
                 "class with from_contexts(table)"
             ) from error
 
-    def to_matrix(self, contexts: Any) -> Array:
+    def to_matrix(self, contexts: ContextBatch) -> Array:
         if is_pandas(contexts, "DataFrame") and has_names(contexts):
             self._check_names(list(map(str, contexts.columns)))
             contexts = contexts.rename(columns=str)[self.column_names]
         elif count_rows(contexts) and has_names(get_row(contexts, 0)):
-            contexts = list(map(self.to_vector, contexts))
+            contexts = list(map(self.to_vector, split_rows(contexts)))
         return super().to_matrix(contexts)
 
     def _check_names(self, names: list[str]) -> None:
@@ -100,5 +98,5 @@ class RawEncoder(ContextEncoder):
     def validate_context(self, context: Context) -> RawRecord | str:
         return context if isinstance(context, str) else convert_to_dict(context)
 
-    def validate_batch(self, contexts: Any) -> Contexts:
+    def validate_batch(self, contexts: ContextBatch) -> Contexts:
         return np.fromiter(map(self.validate_context, split_rows(contexts)), object)

@@ -7,28 +7,40 @@ from typing import Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cb_agents.policies.encoders import ContextEncoder, Contexts
 from cb_agents.policies.policy import bind_encoder
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.features import count_rows, get_row
+from cb_core.inputs import ContextBatch, PolicyFunction
+from cb_core.saved_state import SavedState
 from cb_core.validation import check_equal_lengths, validate_finite_array
 
 MAX_REWARD_MAGNITUDE = 1e300  # importance-weighted rewards exceed the limit on ordinary input
 
 
 class Best(NamedTuple):
-    """The result of an oracle call."""
+    """The result of an oracle call.
 
-    policy: Callable[[Any], Any]
-    value: float  # the policy's total reward
-    exact: bool = True  # False if a better policy may exist
+    Args:
+        policy: a function from a context to an action or a distribution.
+        value: its total reward.
+        exact: False if a better policy may exist.
+    """
+
+    policy: PolicyFunction
+    value: float
+    exact: bool = True
 
 
 class Tally(ABC):
     """An online oracle: it takes rounds in blocks, and returns the best policy on all of them.
 
     A subclass implements `count` and `best`, and `get_state` and `set_state` to be saved.
+
+    Args:
+        policies: the class whose best policy it finds.
 
     Attributes:
         keeps_history: whether memory, and the cost of `best`, grow with the number of rounds.
@@ -42,8 +54,8 @@ class Tally(ABC):
         self.policies = policies
         self.context_encoder: ContextEncoder | None = None
 
-    def add(self, contexts: Any, rewards: Any) -> None:
-        """Validate and count more rounds: their contexts, and rounds × actions rewards."""
+    def add(self, contexts: ContextBatch, rewards: ArrayLike) -> None:
+        """Validate and count more rounds: their `contexts`, and rounds × actions `rewards`."""
         limit = MAX_REWARD_MAGNITUDE
         rewards = validate_finite_array("rewards", rewards, 2, -limit, limit)
         if rewards.shape[1] != self.policies.n_actions:
@@ -57,7 +69,7 @@ class Tally(ABC):
 
     @abstractmethod
     def count(self, contexts: Contexts, rewards: FloatArray) -> None:
-        """Accumulate validated rounds."""
+        """Accumulate validated `contexts`, and rounds × actions `rewards`."""
 
     @abstractmethod
     def best(self) -> Best:
@@ -69,7 +81,7 @@ class Tally(ABC):
     def track_best_values(
         self, contexts: Contexts, rewards: FloatArray, checkpoints: IntArray
     ) -> tuple[FloatArray, IntArray]:
-        """Add an environment's rounds, and evaluate the oracle after `checkpoints` of them.
+        """Add `contexts` and `rewards`, and evaluate the oracle after `checkpoints` rounds.
 
         Returns the best totals, and for each best policy a tag that determines its prior.
         """
@@ -83,20 +95,20 @@ class Tally(ABC):
             self.count(contexts[start:], rewards[start:])
         return np.array(values), np.zeros(len(checkpoints), np.int64)
 
-    def validate_contexts(self, contexts: Any) -> Contexts:
+    def validate_contexts(self, contexts: ContextBatch) -> Contexts:
         encoder = self.context_encoder or self.policies.create_context_encoder(get_row(contexts, 0))
         encoder.fit(contexts)
         contexts = encoder.validate_batch(contexts)
         self.context_encoder = encoder
         return contexts
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         """Return the accumulated statistics as named arrays."""
         raise TypeError(
             f"{type(self).__name__} must implement get_state() and set_state(state) to be saved"
         )
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         raise TypeError(f"{type(self).__name__} must implement set_state(state) to be loaded")
 
 
@@ -120,7 +132,7 @@ class HistoryTally(Tally):
         bind_encoder(best[0], self.context_encoder)
         return best
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         if len(self._blocks) > 1:
             contexts, rewards = zip(*self._blocks, strict=True)
             self._blocks = [(np.concatenate(contexts), np.concatenate(rewards))]
@@ -128,7 +140,7 @@ class HistoryTally(Tally):
             return {}
         return {"contexts": self._blocks[0][0], "rewards": self._blocks[0][1]}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         self._blocks = [(state["contexts"], state["rewards"])] if state else []
 
 

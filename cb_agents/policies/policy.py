@@ -1,15 +1,17 @@
 """Single policies, and the validation of their advice."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from cb_agents.policies.encoders import COMMON_INTEGER_TYPES, ContextEncoder, Contexts
+from cb_agents.policies.encoders import COMMON_INTEGER_TYPES, ContextEncoder, Contexts, ValidContext
 from cb_core.arrays import FloatArray
 from cb_core.features import get_row
+from cb_core.inputs import Array, Context, ContextBatch, PolicyFunction
+from cb_core.saved_state import SavedState
 from cb_core.validation import (
     format_value,
     validate_finite_array,
@@ -17,7 +19,7 @@ from cb_core.validation import (
     validate_real_array,
 )
 
-Advice = NDArray[Any]  # an action for each context (n,), or a distribution (n, n_actions)
+Advice = Array  # an action for each context (n,), or a distribution (n, n_actions)
 Names = Sequence[str] | None
 
 DISTRIBUTION_TOLERANCE = 1e-5  # by which probabilities may fail to sum to 1
@@ -43,25 +45,25 @@ class Policy(ABC):
     def describe(self, feature_names: Names = None, labels: Names = None) -> str:
         """Return the policy as text, with these names for the features and the actions."""
 
-    def advise_context(self, context: Any) -> int | FloatArray:
+    def advise_context(self, context: ValidContext) -> int | FloatArray:
         """Return the advice for one validated context. Override it if `advise` is slow for one."""
         advice = self.advise(np.asarray(context)[None])
         return advice[0] if advice.ndim == 2 else int(advice.item())
 
-    def advise_batch(self, contexts: Any) -> Advice:
+    def advise_batch(self, contexts: ContextBatch) -> Advice:
         """Validate contexts, and return the advice for them."""
         return self.advise(self._get_encoder(get_row(contexts, 0)).validate_batch(contexts))
 
-    def __call__(self, context: Any) -> Any:
+    def __call__(self, context: Context) -> int | FloatArray:
         return self.advise_context(self._get_encoder(context).validate_context(context))
 
-    def _get_encoder(self, context: Any) -> ContextEncoder:
+    def _get_encoder(self, context: Context) -> ContextEncoder:
         return self.context_encoder or self.policies.create_context_encoder(context)
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         return {"context_encoder": self.context_encoder}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         self.context_encoder = state["context_encoder"]
 
     def __repr__(self) -> str:
@@ -85,13 +87,13 @@ def format_condition(feature: int, threshold: float, is_above: bool, feature_nam
     return f"{name} {'>' if is_above else '<='} {threshold:g}"
 
 
-def bind_encoder(policy: Callable[[Any], Any], encoder: ContextEncoder | None) -> None:
+def bind_encoder(policy: PolicyFunction, encoder: ContextEncoder | None) -> None:
     """Let a fitted policy read named contexts as its training contexts were read."""
     if isinstance(policy, Policy) and encoder is not None and not encoder.is_positional:
         policy.context_encoder = encoder
 
 
-def compute_advice(policy: Callable[[Any], Any], contexts: Contexts, n_actions: int) -> Advice:
+def compute_advice(policy: PolicyFunction, contexts: Contexts, n_actions: int) -> Advice:
     """Return the validated advice of any callable for validated contexts."""
     if isinstance(policy, Policy):
         return policy.advise(contexts)
@@ -100,7 +102,9 @@ def compute_advice(policy: Callable[[Any], Any], contexts: Contexts, n_actions: 
     return validate_outputs([format_output_name(policy)] * len(outputs), outputs, n_actions)
 
 
-def add_advice(policy: Any, context: Any, weight: float, distribution: FloatArray) -> None:
+def add_advice(
+    policy: PolicyFunction, context: ValidContext, weight: float, distribution: FloatArray
+) -> None:
     """Add `weight` times the advice of any callable for one validated context."""
     if isinstance(policy, Policy):
         advice = policy.advise_context(context)
@@ -112,7 +116,7 @@ def add_advice(policy: Any, context: Any, weight: float, distribution: FloatArra
         distribution[advice] += weight
 
 
-def format_output_name(policy: Callable[[Any], Any]) -> str:
+def format_output_name(policy: PolicyFunction) -> str:
     return f"the output of policy {getattr(policy, '__name__', None) or format_value(policy)}"
 
 
@@ -140,7 +144,7 @@ def convert_to_distributions(advice: Advice, n_actions: int) -> FloatArray:
     return advice if advice.ndim == 2 else (advice[:, None] == np.arange(n_actions)).astype(float)
 
 
-def validate_distributions(name: str, values: Any, ndim: int) -> FloatArray:
+def validate_distributions(name: str, values: ArrayLike, ndim: int) -> FloatArray:
     """Check that the last axis contains probabilities, and normalize away their rounding error."""
     array = validate_finite_array(name, values, ndim, 0, 1 + 1e-9)
     sums = array.sum(axis=-1, keepdims=True)

@@ -1,14 +1,14 @@
 """Decision stumps: policies that compare one feature with one threshold."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cb_agents.policies.base import ImmutablePolicies, encode_sample
 from cb_agents.policies.compiled_oracle import CompiledTally
-from cb_agents.policies.encoders import Contexts
+from cb_agents.policies.encoders import Contexts, ValidContext
 from cb_agents.policies.listed import ListedPolicies
 from cb_agents.policies.oracles import Tally
 from cb_agents.policies.policy import Advice, Names, Policy, format_action, format_condition
@@ -16,6 +16,7 @@ from cb_agents.policies.stump_states import StumpOracleState, StumpWeights
 from cb_agents.serialization import register_class
 from cb_core.arrays import copy_read_only
 from cb_core.features import FeatureEncoder
+from cb_core.inputs import ContextBatch
 from cb_core.validation import check_array_size, validate_finite_array, validate_positive_integer
 
 
@@ -30,7 +31,7 @@ class Stump(Policy):
     def advise(self, contexts: Contexts) -> Advice:
         return np.where(contexts[:, self.feature] <= self.threshold, self.left, self.right)
 
-    def advise_context(self, context: Any) -> int:
+    def advise_context(self, context: ValidContext) -> int:
         return self.left if context[self.feature] <= self.threshold else self.right
 
     def describe(self, feature_names: Names = None, labels: Names = None) -> str:
@@ -45,6 +46,11 @@ class StumpPolicies(ImmutablePolicies):
 
     With d features, B thresholds each and N actions there are d·B·N² stumps. Exp4 is exact on
     them, in O(d·B·N) a round.
+
+    Args:
+        thresholds: features × thresholds.
+        n_actions: the number of actions.
+        feature_encoder: converts named contexts to vectors; `from_contexts` fits one.
 
     >>> StumpPolicies([[0.5]], n_actions=2).best([[0.0], [1.0]], [[0, 1], [1, 0]]).policy
     action 1 if x[0] <= 0.5 else 0
@@ -63,8 +69,14 @@ class StumpPolicies(ImmutablePolicies):
         check_array_size("StumpPolicies", 4, split_count, self.n_actions)
 
     @classmethod
-    def from_contexts(cls, contexts: Any, n_actions: int, n_thresholds: int = 16) -> Self:
-        """Take up to `n_thresholds` evenly spaced quantiles of each feature of a sample."""
+    def from_contexts(cls, contexts: ContextBatch, n_actions: int, n_thresholds: int = 16) -> Self:
+        """Return the stumps at evenly spaced quantiles of each feature of a sample.
+
+        Args:
+            contexts: the sample: an array, a DataFrame or a list of dicts.
+            n_actions: the number of actions.
+            n_thresholds: the most quantiles of one feature.
+        """
         sample, feature_encoder = encode_sample(contexts)
         sample, count = (
             np.sort(sample, axis=0),
@@ -91,7 +103,7 @@ class StumpPolicies(ImmutablePolicies):
         return StumpWeights(self.thresholds, self.n_actions)
 
     def enumerate_policies(self) -> ListedPolicies:
-        """Ordered by feature, then threshold, then left action, then right action."""
+        """Return them by feature, then threshold, then left action, then right action."""
         self.check_enumerable()
         return ListedStumps(self)
 

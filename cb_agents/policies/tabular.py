@@ -88,6 +88,10 @@ class TabularPolicy(Policy):
 class TabularPolicies(ImmutablePolicies):
     """All N^C maps from C contexts to N actions. Exp4 is exact on them, in O(N) a round.
 
+    Args:
+        n_contexts: contexts are the integers below it.
+        n_actions: the number of actions.
+
     >>> TabularPolicies(2, 2).best([0, 1, 1], [[1, 0], [0, 1], [0, 1]])
     Best(policy=actions [0 1] by context, value=3.0, exact=True)
     """
@@ -118,7 +122,7 @@ class TabularPolicies(ImmutablePolicies):
         return TabularPolicy(self, oracle_state.cumulative_rewards.argmax(axis=1))
 
     def enumerate_policies(self) -> ListedPolicies:
-        """In the order of `itertools.product`: the last context's action changes fastest."""
+        """Return them in the order of `itertools.product`: the last context changes fastest."""
         self.check_enumerable()
         indices = np.arange(self.n_actions**self.n_contexts)
         table = np.empty((self.n_contexts, len(indices)), np.min_scalar_type(self.n_actions - 1))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from cb_agents.backend.arithmetic import LN2
 from cb_agents.policies.base import ImmutablePolicies, encode_sample
 from cb_agents.policies.compiled_oracle import CompiledTally
-from cb_agents.policies.encoders import Contexts
+from cb_agents.policies.encoders import Contexts, ValidContext
 from cb_agents.policies.oracles import Tally
 from cb_agents.policies.partition import Partition, build_median_tree, split_levels
 from cb_agents.policies.policy import Advice, Names, Policy, format_action, format_condition
@@ -18,6 +18,7 @@ from cb_agents.policies.tree_states import TreeOracleState, TreeWeights
 from cb_agents.serialization import register_class
 from cb_core.arrays import BoolArray, FloatArray, IntArray, copy_read_only
 from cb_core.features import FeatureEncoder
+from cb_core.inputs import ContextBatch
 from cb_core.validation import (
     check_array_size,
     check_equal_lengths,
@@ -47,7 +48,7 @@ class Pruning(Policy):
             nodes[rows] = tree.children[inner] + goes_right
         return self.actions[nodes]
 
-    def advise_context(self, context: Any) -> int:
+    def advise_context(self, context: ValidContext) -> int:
         tree, node = self.policies, 0
         while self.is_split[node]:
             goes_right = context.item(tree.split_features.item(node)) > tree.thresholds.item(node)
@@ -85,6 +86,14 @@ class TreePolicies(ImmutablePolicies):
 
     Exp4 and the oracle are exact, in O(depth × actions) a round. Exp4's prior stops at each inner
     node with probability ½, so a small best tree is learned fast however deep the whole tree is.
+
+    Args:
+        split_features, thresholds: by node: it sends a context left if that feature is at most the
+            threshold.
+        children: by node: its left child, which the right one follows; 0 for a leaf.
+        n_features: the length of a context.
+        n_actions: the number of actions.
+        feature_encoder: converts named contexts to vectors; `from_contexts` fits one.
 
     >>> contexts = np.random.default_rng(0).random((20_000, 3))
     >>> TreePolicies.from_contexts(contexts, n_actions=4, depth=12).size_description
@@ -130,15 +139,20 @@ class TreePolicies(ImmutablePolicies):
     @classmethod
     def from_contexts(
         cls,
-        contexts: Any,
+        contexts: ContextBatch,
         n_actions: int,
         depth: int = 10,
         features: Sequence[int | str] | None = None,
     ) -> Self:
-        """Split a sample at its medians, to `depth` or until a node contains a single point.
+        """Return the prunings of a tree that splits a sample at its medians. It needs no rewards.
 
-        Successive levels cycle through all features, or through `features`: positions of columns,
-        or names of encoded features. No reward is needed.
+
+        Args:
+            contexts: the sample: an array, a DataFrame or a list of dicts.
+            n_actions: the number of actions.
+            depth: the most levels; a node that contains a single point is not split.
+            features: those through which successive levels cycle, as positions of columns or names
+                of encoded features; all by default.
         """
         sample, feature_encoder = encode_sample(contexts)
         n_features = sample.shape[1]

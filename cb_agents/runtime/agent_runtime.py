@@ -21,6 +21,7 @@ from cb_core.features.matrices import Matrix
 from cb_core.features.rows import compute_offsets
 from cb_core.inputs import Array, Context
 from cb_core.rounds import NO_FEATURE_ROWS, NO_INDICES, NO_MASKS, NO_ROWS, RoundBatch, RoundLayout
+from cb_core.saved_state import SavedState
 from cb_core.validation import format_value, validate_finite_array
 
 SPARSE_WIDTH_ESTIMATE = 32  # elements of a row's sparse part, for the purpose of sizing chunks
@@ -402,7 +403,7 @@ class AgentRuntime:
 
     # Saving.
 
-    def get_state(self) -> dict[str, Any] | None:
+    def get_state(self) -> SavedState | None:
         """Return the learned state, without copying it."""
         if self.learner is None:
             return None
@@ -416,7 +417,7 @@ class AgentRuntime:
             state["candidate_capacity"] = self.layout.action_count
         return state
 
-    def set_state(self, state: dict[str, Any] | None) -> None:
+    def set_state(self, state: SavedState | None) -> None:
         if state is None:
             return
         encoder = state.get("context_encoder")

@@ -18,6 +18,7 @@ from cb_core.arrays import BoolArray, FloatArray, IntArray
 from cb_core.features import is_sparse
 from cb_core.inputs import Context, ContextBatch
 from cb_core.rounds import RoundLayout
+from cb_core.saved_state import SavedState
 
 
 class CompiledAgent(Agent):
@@ -132,10 +133,10 @@ class CompiledAgent(Agent):
         )
         self.runtime.update(request.context, actions, action, float(reward), float(weight))
 
-    def get_learned_state(self) -> dict[str, Any] | None:
+    def get_learned_state(self) -> SavedState | None:
         return self.runtime.get_state()
 
-    def set_learned_state(self, state: dict[str, Any] | None) -> None:
+    def set_learned_state(self, state: SavedState | None) -> None:
         self.runtime.set_state(state)
 
     def _create_driver(self) -> Driver:
@@ -147,10 +148,10 @@ class CompiledAgent(Agent):
     def _has_integer_contexts(self) -> bool:
         return not getattr(self.runtime.context_encoder, "shape", ())
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> SavedState:
         with self.lock:
             return super().__getstate__() | {"runtime": copy.deepcopy(self.runtime.get_state())}
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
+    def __setstate__(self, attributes: SavedState) -> None:
         super().__setstate__(attributes | {"runtime": AgentRuntime(self)})
         self.runtime.set_state(attributes["runtime"])

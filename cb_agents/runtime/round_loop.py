@@ -6,7 +6,6 @@ Python learner, the same code runs in the interpreter.
 
 import functools
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from cb_agents.backend import (
     FLOAT_VECTOR,
     INT,
     INT_VECTOR,
+    Kernel,
     RoundView,
     State,
     compile_method,
@@ -269,7 +269,7 @@ class LoopKernels:
 
     if TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> Callable[..., Any]: ...
+        def __getattr__(self, name: str) -> Kernel: ...
 
 
 def _compile_and_call(

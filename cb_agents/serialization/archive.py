@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cb_core.atomic import FilePath, write_atomically
+from cb_core.inputs import Array
 
 Header = dict[str, Any]
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Array]
 Migration = Callable[[Header, Arrays], tuple[Header, Arrays]]
 
 HEADER_KEY = "header.json"

@@ -19,6 +19,7 @@ from cb_agents.serialization.migrations import migrate_version_1
 from cb_agents.serialization.model_migration import migrate_version_2
 from cb_core.atomic import FilePath
 from cb_core.parameters import get_parameters
+from cb_core.saved_state import SavedState
 
 FORMAT = ArchiveFormat("saved agent", (migrate_version_1, migrate_version_2))
 JSON_SCALARS = type(None), bool, int, float, str
@@ -99,7 +100,7 @@ def _is_user_object(value: object) -> bool:
     return not isinstance(value, DATA_TYPES) and find_class_name(type(value)) is None
 
 
-def _describe_user_object(value: object) -> dict[str, Any]:
+def _describe_user_object(value: object) -> SavedState:
     """Return enough to notice that the reader has supplied a different object."""
     if hasattr(value, "describe_user_code"):
         return value.describe_user_code()

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def split_columns(frame: Table) -> dict[str, Column]:
     return {str(name): _validate_column(str(name), column) for name, column in frame.items()}
 
 
-def _validate_column(name: str, column: Any) -> Column:
+def _validate_column(name: str, column: Table) -> Column:
     if not (isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"):
         return _factorize_column(name, column)
     numbers = column.to_numpy()
@@ -67,7 +67,7 @@ def _validate_column(name: str, column: Any) -> Column:
     return numbers.astype(np.int64) if numbers.dtype.kind == "b" else numbers
 
 
-def _factorize_column(name: str, column: Any) -> FactorizedColumn:
+def _factorize_column(name: str, column: Table | np.ndarray) -> FactorizedColumn:
     import pandas as pd
 
     codes, distinct_values = pd.factorize(column)

@@ -17,6 +17,7 @@ from cb_core.features.vocabulary import ColumnValues, Vocabulary
 from cb_core.inputs import Candidates, Context, ContextBatch
 from cb_core.observations import HashedObservation, get_raw_context
 from cb_core.rounds import FeatureRows
+from cb_core.saved_state import SavedState
 from cb_core.validation import format_value, validate_integer
 
 DEFAULT_MAX_NUMERIC_COLUMNS = 4096
@@ -161,7 +162,7 @@ class FeatureEncoder:
         """
         if type(context) is ARRAY and self._vector_width == buffer.width:
             try:
-                buffer.first_cells[:] = context  # type: ignore[call-overload]
+                buffer.first_cells[:] = context
                 return False
             except (ValueError, NotImplementedError):  # another dtype or shape
                 pass
@@ -363,7 +364,7 @@ class FeatureEncoder:
 
     # Saving and copying.
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         """Return what has been fitted, as JSON values."""
         return {
             "vocabulary": self._vocabulary.get_state(),
@@ -371,7 +372,7 @@ class FeatureEncoder:
             "vector_column_count": self._vector_column_count,
         }
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         """Restore `state`, a result of `get_state`."""
         self._vocabulary.set_state(state["vocabulary"])
         self._records = RecordEncoder(self._vocabulary)

@@ -1,7 +1,7 @@
 """Row-wise encoding of named features: one Python loop over a cache of encoded values."""
 
 from array import array
-from collections.abc import MutableSequence, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,7 +142,7 @@ class RecordEncoder:
         ids: Sequence[ActionId | None] | None,
         output: _Output,
         start: int,
-        offsets: MutableSequence[int],
+        offsets: memoryview | list[int],
     ) -> int:
         """Write the first record's cells from `start` on, and return the checksum."""
         cells, indices, values = output

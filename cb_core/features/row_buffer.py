@@ -1,6 +1,7 @@
 """Reusable arrays for encoded rows."""
 
 from array import array
+from typing import Any
 
 import numpy as np
 
@@ -36,14 +37,16 @@ class RowBuffer:
         dense = np.zeros((self.row_capacity, width))
         offsets = np.zeros(self.row_capacity + 1, np.int64)
         self.rows, self.width = self.rows._replace(dense=dense, offsets=offsets), width
-        self.cells, self.offsets = dense.reshape(-1).data if width else NO_CELLS, offsets.data
-        self.first_cells, self.is_reallocated = self.cells[:width], True
+        self.cells: memoryview[Any] = dense.reshape(-1).data if width else NO_CELLS
+        self.offsets = offsets.data
+        self.first_cells: Any = self.cells[:width]  # its stubs do not let it take an array
+        self.is_reallocated = True
 
     def write_entries(self, indices: bytes | bytearray, values: bytes | bytearray) -> None:
         """Copy in the packed int64 indices and float64 values of all rows."""
         if (byte_count := len(indices)) > len(self._indices):
             self._indices, self._values = (memoryview(bytearray(2 * byte_count)) for _ in range(2))
-            arrays = map(np.frombuffer, (self._indices, self._values), (np.int64, np.float64))
+            arrays = np.frombuffer(self._indices, np.int64), np.frombuffer(self._values)
             self.rows, self.is_reallocated = FeatureRows(*self.rows[:2], *arrays), True
         self._indices[:byte_count] = indices
         self._values[:byte_count] = values

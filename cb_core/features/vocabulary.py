@@ -4,7 +4,6 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from cb_core.features.hashing import UNSPACED_SCRIPT_PATTERN, hash_token
 from cb_core.features.records import TEXT_FIELD, Record, Value, flatten_record, is_text
 from cb_core.inputs import NamedFeatures
 from cb_core.labels import is_identifier_name
+from cb_core.saved_state import SavedState
 
 MAX_FIELDS = 2**16  # further names are hashed without being stored
 MAX_RARE_COLUMNS = 512  # of numeric names that most rows lack, which are cheaper when hashed
@@ -252,7 +252,7 @@ class Vocabulary:
         self.column_names.append(name)
         return len(self.column_names) - 1
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         return {
             "fields": [
                 [name, field.type.value, *dataclasses.astuple(field)[2:]]
@@ -267,7 +267,7 @@ class Vocabulary:
             "first_hashed_column": self.first_hashed_column,
         }
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         self.fields = {
             name: Field(name, FieldType(field_type), *attributes)
             for name, field_type, *attributes in state["fields"]

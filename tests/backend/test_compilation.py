@@ -6,11 +6,16 @@ import os
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
 import numpy as np
 import pytest
 from helpers import AGENT_NAMES, run_python
 
+import cb_agents
+from cb_agents.backend import kernel
+from cb_agents.backend.digest import compute_digest
+from cb_agents.backend.machine_code import define_function
 from cb_agents.backend.memoization import cache_with_lock
 
 USER_KERNEL = """
@@ -111,3 +116,79 @@ def test_threads_can_compile_the_same_agent_at_once():
         print(len(comparison.to_frame()))
     """
     assert int(run_python("-c", textwrap.dedent(code)).stdout) == 8
+
+
+def test_digest_covers_slices_and_constants_of_nested_modules():
+    def compute_kernel_digest(rate, stop):
+        package, module = ModuleType("package"), ModuleType("package.module")
+        package.module, module.RATE = module, rate
+        function = define_function(
+            "def f(x): return package.module.RATE * x[0]", {"package": package}
+        )
+        constants = function.__code__.co_consts  # Python 3.14 stores a slice here
+        function.__code__ = function.__code__.replace(co_consts=(*constants, slice(stop)))
+        return compute_digest(kernel(function))
+
+    digests = [compute_kernel_digest(*settings) for settings in [(1, 2), (1, 3), (2, 2), (1, 2)]]
+    assert len(set(digests)) == 3
+    assert digests[0] == digests[3]
+
+
+def test_cache_is_read_without_permission_to_write(tmp_path):
+    run_user_kernel(tmp_path)
+    prefix = textwrap.dedent("""
+        import os, sys, numba.core.compiler
+        def deny_writes(event, arguments):
+            if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+                raise PermissionError(13, "read-only")
+        sys.addaudithook(deny_writes)
+        numba.core.compiler.compile_extra = None
+    """)
+    assert run_user_kernel(tmp_path, prefix=prefix) == 10
+
+
+class FailingRule(cb_agents.exploration.Rule):
+    @kernel
+    def compute_probabilities(self, means, deviations, round_count, probabilities):
+        if round_count > 1:
+            raise ArithmeticError("the rule has failed")
+        for i in range(len(means)):
+            probabilities[i] = 0.5 if round_count == 0 else np.nan
+
+
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_errors_of_a_compiled_rule_reach_the_caller(is_batch):
+    agent = cb_agents.RegressionAgent(cb_agents.models.Linear(), FailingRule(), 2)
+    for error, message in (ValueError, "sum to 1"), (ArithmeticError, "the rule has failed"):
+        agent.observe([1.0], 0, 1.0)
+        with pytest.raises(error, match=message):
+            agent.act_batch([[1.0]]) if is_batch else agent.act([1.0])
+
+
+def test_agents_run_where_the_default_integer_has_32_bits(monkeypatch):
+    """As on Windows with NumPy 1."""
+
+    def narrow_default_integers(function):
+        def create_array(*arguments, **options):
+            array, values = function(*arguments, **options), [*arguments, *options.values()]
+            is_explicit = any(isinstance(x, np.ndarray | np.dtype) or x is np.int64 for x in values)
+            is_default = (
+                not is_explicit and array.dtype == np.int64 and abs(array).max(initial=0) < 2**31
+            )
+            return array.astype(np.int32) if is_default else array
+
+        return create_array
+
+    def play_rounds(name, env_id):
+        return cb_agents.evaluate(name, env_id, 40, record=True).actions.tolist()
+
+    cases = [("exp4", "cb/Tabular-v0"), ("epoch-greedy", "cb/Linear-v0")]
+    cases += [
+        (name, env)
+        for name in ("squarecb", "auto")
+        for env in ("cb/Linear-v0", "cb/Recommendation-v0")
+    ]
+    expected = [play_rounds(*case) for case in cases]
+    for name in "arange", "array", "asarray", "full":
+        monkeypatch.setattr(np, name, narrow_default_integers(getattr(np, name)))
+    assert [play_rounds(*case) for case in cases] == expected

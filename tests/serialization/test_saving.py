@@ -1,4 +1,5 @@
 import json
+import threading
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import cb_agents
 from cb_agents.backend import State, stored
-from cb_agents.serialization import objects
+from cb_agents.serialization import classes, objects
 
 FIXTURES = ROOT / "tests/fixtures/agents-1"
 CONTEXTS, REWARDS, _ = draw_rounds(make_small_env("features"), 200)
@@ -153,3 +154,41 @@ def test_name_of_a_built_in_class_cannot_be_registered():
     with pytest.raises(ValueError, match="belongs to RegressionAgent"):
         cb_agents.register("regression", type("Mine", (), {}))
     assert "regression" not in cb_agents.names()
+
+
+def test_save_during_observe_writes_one_round(tmp_path, monkeypatch):
+    class Counter(cb_agents.Agent):
+        def __init__(self):
+            super().__init__(2)
+            self.counts = [np.zeros(1000), np.zeros(1000)]
+
+        def compute_probabilities(self, request):
+            return [0.5, 0.5]
+
+        def update(self, request, feedback):
+            for counts in self.counts:
+                counts += 1
+
+        def get_learned_state(self):
+            return self.counts
+
+        def set_learned_state(self, state):
+            self.counts = state
+
+    monkeypatch.setattr(
+        classes, "_classes_by_name", classes._classes_by_name | {"counter": Counter}
+    )
+    agent, is_stopped = Counter(), threading.Event()
+
+    def observe_until_stopped():
+        while not is_stopped.is_set():
+            agent.observe(None, 0, 1.0)
+
+    (thread := threading.Thread(target=observe_until_stopped)).start()
+    try:
+        for _ in range(10):
+            agent.save(tmp_path / "agent.npz")
+            assert np.ptp(cb_agents.load(tmp_path / "agent.npz").counts) == 0
+    finally:
+        is_stopped.set()
+        thread.join()

@@ -10,6 +10,12 @@ from cb_agents.serialization import register_class
 class Exp3(Exp4):
     """`Exp4` over the constant policies. It ignores the context.
 
+    Args:
+        n_actions: the number of actions.
+        horizon, eta, gamma: as in `Exp4`.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest possible reward.
+
     >>> agent = Exp3(n_actions=2, eta=1.0, gamma=0.5)
     >>> agent.observe(None, action=1, reward=0.0, probability=0.5)
     >>> agent.probabilities(None).round(3).tolist()

@@ -1,7 +1,7 @@
 """Exp4 (Auer, Cesa-Bianchi, Freund and Schapire, 2002) with implicit exploration (Neu, 2015)."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,8 @@ from cb_agents.backend import State, kernel, stored
 from cb_agents.backend.masks import fill_masked
 from cb_agents.interface.feedback import RewardRange
 from cb_agents.policies.base import PolicyClass
+from cb_agents.policies.weights import PolicyWeights
+from cb_agents.runtime.learner_interface import Learner
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray, copy_read_only
 from cb_core.rounds import Round, RoundLayout
@@ -24,11 +26,15 @@ from cb_core.validation import (
 
 
 class Exp4Learner(State):
-    weights: Any = stored("weights")  # see `PolicyClass.create_weights`
+    weights: PolicyWeights = stored("weights")  # see `PolicyClass.create_weights`
     round_index: float = stored("round_index")
 
     def __init__(
-        self, weights: Any, schedule: LearningRateSchedule, n_actions: int, uses_gains: bool
+        self,
+        weights: PolicyWeights,
+        schedule: LearningRateSchedule,
+        n_actions: int,
+        uses_gains: bool,
     ) -> None:
         self.weights, self.schedule, self.uses_gains = weights, schedule, uses_gains
         self.round_index, self.reward_estimates = 1.0, np.zeros(n_actions)  # 0 between rounds
@@ -71,6 +77,8 @@ class Exp4(PolicyClassAgent):
         gamma: the implicit exploration; by default η/2. 0 gives the textbook algorithm.
         prior: a non-negative weight for each policy of `policies.enumerate_policies()`.
         estimator: "gain" adds r/p to the weights' exponents instead. It has no bound, and fails.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest possible reward.
 
     >>> from cb_agents import TabularPolicies
     >>> agent = Exp4(TabularPolicies(n_contexts=2, n_actions=2), eta=1.0, gamma=0.5)
@@ -121,12 +129,12 @@ class Exp4(PolicyClassAgent):
             self.complexity, self.arm_count, self.eta, self.gamma, is_doubling
         )
 
-    def create_weights(self) -> Any:
+    def create_weights(self) -> PolicyWeights:
         if self.prior is None:
             return self.kernel_policies.create_weights()
         return self.kernel_policies.create_weights(self.prior)
 
-    def create_learner(self, layout: RoundLayout) -> Any:
+    def create_learner(self, layout: RoundLayout) -> Learner:
         uses_gains = self.estimator == "gain"
         return Exp4Learner(
             self.create_weights(), self.create_schedule(), self.n_actions, uses_gains

@@ -1,7 +1,6 @@
 """Exp4.P (Beygelzimer, Langford, Li, Reyzin and Schapire, 2011)."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from cb_agents.backend.arithmetic import (
 from cb_agents.backend.masks import fill_masked, restrict_probabilities
 from cb_agents.interface.feedback import RewardRange
 from cb_agents.policies.base import PolicyClass
+from cb_agents.policies.weights import PolicyWeights
 from cb_agents.runtime.round_loop import MIN_PROBABILITY
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
@@ -24,9 +24,11 @@ from cb_core.validation import (
 
 
 class Exp4PLearner(State):
-    weights: Any = stored("weights")
+    weights: PolicyWeights = stored("weights")
 
-    def __init__(self, weights: Any, n_actions: int, min_probability: float, bonus: float) -> None:
+    def __init__(
+        self, weights: PolicyWeights, n_actions: int, min_probability: float, bonus: float
+    ) -> None:
         self.weights, self.min_probability, self.bonus = weights, min_probability, bonus
         self.sampling_state = np.zeros(n_actions)  # the distribution that was sampled from
         self.reward_estimates = np.zeros(n_actions)
@@ -68,6 +70,8 @@ class Exp4P(PolicyClassAgent):
         policies: any class that `Exp4` takes. The bound needs an expert whose advice is uniform.
         horizon: the planned number of rounds T.
         delta: the probability with which the bound may fail.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest possible reward.
 
     >>> from cb_agents import ConstantPolicies
     >>> agent = Exp4P(ConstantPolicies(2), horizon=100)

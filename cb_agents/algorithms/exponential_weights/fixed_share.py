@@ -1,7 +1,6 @@
 """Exp4 with the fixed share of Herbster and Warmuth (1998)."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +14,7 @@ from cb_agents.backend.arithmetic import (
     normalize_weights,
 )
 from cb_agents.interface.feedback import RewardRange
+from cb_agents.policies.advice import AdviceState
 from cb_agents.policies.base import PolicyClass
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
@@ -30,7 +30,7 @@ MIN_SHARE = 1e-100  # lets a weight that has underflowed recover
 class FixedShareWeights(State):
     weights: FloatArray = stored("weights")  # sum to 1
 
-    def __init__(self, advice: Any, prior: FloatArray, share: float) -> None:
+    def __init__(self, advice: AdviceState, prior: FloatArray, share: float) -> None:
         self.advice, self.prior, self.share = advice, prior, share
         self.weights, self.factors = prior.copy(), np.zeros(len(prior))
 
@@ -60,13 +60,15 @@ class FixedShareWeights(State):
 class FixedShareExp4(Exp4):
     """Exp4 for a best policy that changes. After each update, a share α returns to the prior.
 
-    The class must be small enough to enumerate. The other parameters are those of `Exp4`.
-
     Args:
+        policies: a class that is small enough to enumerate.
         horizon: the planned number of rounds T.
         n_switches: the expected number of changes S. The default η is Exp4's with
             (S + 1)·ln|Π| + S·ln(eT/S) instead of ln|Π|.
+        eta, gamma, prior: as in `Exp4`.
         alpha: the share; by default S/T.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest possible reward.
 
     >>> from cb_agents import ConstantPolicies
     >>> agent = FixedShareExp4(ConstantPolicies(2), horizon=100, n_switches=10, eta=100.0, gamma=0)
@@ -96,7 +98,7 @@ class FixedShareExp4(Exp4):
         self.alpha = validate_number_in_range("alpha", alpha, 0, 1)
         super().__init__(policies, horizon, eta, gamma, prior, seed=seed, reward_range=reward_range)
 
-    def select_kernel_policies(self) -> PolicyClass:
+    def _select_kernel_policies(self) -> PolicyClass:
         return self.policies.enumerate_policies()
 
     @property
@@ -111,7 +113,7 @@ class FixedShareExp4(Exp4):
         return FixedShareWeights(advice, prior / prior.sum(), max(self.alpha, MIN_SHARE))
 
     def compute_regret_bound(self, context: BoundContext) -> Bound | None:
-        """Exp4's bound against one policy, plus the -ln(1 - α)/η that sharing costs each round."""
+        """Return Exp4's bound for `context`, plus the -ln(1 - α)/η a round that sharing costs."""
         bound = super().compute_regret_bound(context)
         if bound is None or self.policies.log_size == 0:
             return bound

@@ -65,10 +65,13 @@ class LinearExp4(FeatureAgent):
     Exp4's bound does not apply, and none is reported. A round costs actions × features².
 
     Args:
+        n_actions: the number of actions.
         eta: the learning rate. A higher one concentrates the weights, and explores less.
         gamma: the implicit exploration, which limits the importance weights.
         exploration: the minimum probability in round t is `exploration`·min(1/N, 1/√(N·t)).
         n_contexts: if given, contexts are the integers below it, and are one-hot encoded.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest possible reward.
 
     >>> agent = LinearExp4(n_actions=2)
     >>> agent.observe([1.0], action=1, reward=1.0, probability=0.5)

@@ -78,8 +78,13 @@ class PolicyExp3Learner(State):
 class PolicyExp3(Exp4):
     """Samples one policy, follows it, and learns about that policy only.
 
-    Its regret grows as √(T·|Π|·ln|Π|), where Exp4's grows as √(T·N·ln|Π|). The parameters are those
-    of `Exp4`, with |Π| instead of N. The class must be small enough to enumerate.
+    Its regret grows as √(T·|Π|·ln|Π|), where Exp4's grows as √(T·N·ln|Π|).
+
+    Args:
+        policies: a class that is small enough to enumerate.
+        horizon, eta, gamma: as in `Exp4`, with |Π| instead of N.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest possible reward.
 
     >>> from cb_agents import TabularPolicies
     >>> PolicyExp3(TabularPolicies(2, 2), seed=0).act(0).probability
@@ -98,7 +103,7 @@ class PolicyExp3(Exp4):
     ) -> None:
         super().__init__(policies, horizon, eta, gamma, seed=seed, reward_range=reward_range)
 
-    def select_kernel_policies(self) -> PolicyClass:
+    def _select_kernel_policies(self) -> PolicyClass:
         return self.policies.enumerate_policies()
 
     @property
@@ -107,5 +112,5 @@ class PolicyExp3(Exp4):
 
     def create_learner(self, layout: RoundLayout) -> PolicyExp3Learner:
         return PolicyExp3Learner(
-            self.create_weights(), self.create_schedule(), self.n_actions, self.rng
+            self.kernel_policies.create_weights(), self.create_schedule(), self.n_actions, self.rng
         )

@@ -127,10 +127,13 @@ class Cover(FeatureAgent):
     early errors of that model do not persist. Importance weights are clipped at 10.
 
     Args:
+        n_actions: the number of actions.
         n_policies, psi: the defaults are the best fixed setting of Bietti, Agarwal and Langford
             (2021). An action whose reward is within about `psi` of the best keeps getting votes.
         exploration: every action has a probability of at least `exploration`·μ.
         n_contexts: if given, contexts are the integers below it, and are one-hot encoded.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest possible reward.
 
     >>> agent = Cover(n_actions=2, exploration=0)
     >>> agent.observe([1.0], action=1, reward=0.0, probability=0.5)

@@ -56,6 +56,12 @@ class EpochGreedy(ERMAgent):
     - The paper calls the oracle in every epoch. Here the first call comes after 8·N rounds, and the
       next when their number has grown by a quarter, or has doubled if the oracle is approximate.
 
+    Args:
+        policies: any class with an oracle.
+        exploration: scales the probability of a uniformly random action.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest possible reward.
+
     >>> from cb_agents import ConstantPolicies
     >>> agent = EpochGreedy(ConstantPolicies(2))
     >>> agent.observe_batch([0] * 249, [1] * 249, [1.0] * 249, [0.5] * 249)

@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,9 @@ from cb_agents.policies.named_encoders import RawEncoder
 from cb_agents.policies.oracles import Tally
 from cb_agents.policies.policy import bind_encoder
 from cb_core.arrays import FloatArray
+from cb_core.inputs import PolicyFunction
 from cb_core.rounds import Round, RoundLayout
+from cb_core.saved_state import SavedState
 from cb_core.validation import MAX_MAGNITUDE, validate_index
 
 NEVER = -1
@@ -73,23 +75,23 @@ class ERMAgent(PolicyClassAgent):
         policy: the last best policy, or None before the first fit.
     """
 
-    policy: Callable[[Any], Any] | None = None
+    policy: PolicyFunction | None = None
     _oracle: Tally | None = None
     _oracle_snapshot: Tally | None = None  # at the last fit; a loaded agent refits its policy to it
 
     @abstractmethod
     def compute_next_fit_count(self, sample_count: int) -> int:
-        """Return the number of observed rounds at which to fit next, or `NEVER`."""
+        """Return the number of rounds at which to fit next, after `sample_count`; or `NEVER`."""
 
     def create_oracle(self) -> Tally:
         """Return the accumulator of the importance-weighted rewards."""
         return self.policies.tally()
 
-    def find_policy(self, oracle: Tally) -> Callable[[Any], Any]:
+    def find_policy(self, oracle: Tally) -> PolicyFunction:
         """Return the policy to follow until the next fit. It must depend on `oracle` only."""
         return oracle.best().policy
 
-    def select_kernel_policies(self) -> PolicyClass:
+    def _select_kernel_policies(self) -> PolicyClass:
         return self.policies
 
     def _create_kernel_encoder(self, context_encoder: ContextEncoder) -> ContextEncoder:
@@ -125,21 +127,21 @@ class ERMAgent(PolicyClassAgent):
         assert isinstance(self.runtime.encoder, AdviceEncoder)
         self.runtime.encoder.clear_cache()
 
-    def get_learned_state(self) -> dict[str, Any] | None:
+    def get_learned_state(self) -> SavedState | None:
         state = super().get_learned_state()
         for key, oracle in ("oracle", self._oracle), ("oracle_snapshot", self._oracle_snapshot):
             if state is not None and oracle is not None:
                 state[key] = oracle.get_state()
         return state
 
-    def set_learned_state(self, state: dict[str, Any] | None) -> None:
+    def set_learned_state(self, state: SavedState | None) -> None:
         super().set_learned_state(state)
         self._oracle = self._restore_oracle((state or {}).get("oracle"))
         self._oracle_snapshot = self._restore_oracle((state or {}).get("oracle_snapshot"))
         if self._oracle_snapshot is not None:
             self._fit_policy(self._oracle_snapshot)
 
-    def _restore_oracle(self, state: dict[str, Any] | None) -> Tally | None:
+    def _restore_oracle(self, state: SavedState | None) -> Tally | None:
         if state is None:
             return None
         oracle = self.create_oracle()

@@ -45,10 +45,13 @@ class ExploreThenERM(ERMAgent):
     It takes any class. Its regret grows as T^(2/3) on i.i.d. rounds, and linearly on others.
 
     Args:
+        policies: any class with an oracle.
         horizon: the planned number of rounds T.
         n_explore: by default (N²·Λ·T²/2)^(1/3) with Λ = ln(2|Π|/δ), or N^(1/3)·T^(2/3) for a
             continuous class, and at most T/3.
         delta: the probability with which the bound may fail.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest possible reward.
 
     >>> from cb_agents import ConstantPolicies
     >>> agent = ExploreThenERM(ConstantPolicies(2), horizon=10, n_explore=1)

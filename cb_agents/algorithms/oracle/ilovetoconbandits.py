@@ -1,7 +1,6 @@
 """ILOVETOCONBANDITS (Agarwal, Hsu, Kale, Langford, Li and Schapire, 2014)."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,9 @@ from cb_agents.policies.oracles import HistoryTally, Tally
 from cb_agents.policies.policy import Advice, compute_advice, convert_to_distributions
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
+from cb_core.inputs import PolicyFunction
 from cb_core.rounds import RoundLayout
+from cb_core.saved_state import SavedState
 from cb_core.validation import validate_failure_probability, validate_positive_number
 
 PAPER_PSI = 100.0
@@ -28,7 +29,7 @@ VIOLATION_TOLERANCE = 1e-9  # a smaller violation of a variance constraint is ro
 class Coordinate(NamedTuple):
     """A policy, its advice on the history, and its limit 2N + b on the importance weight."""
 
-    policy: Callable[[Any], Any]
+    policy: PolicyFunction
     advice: Advice
     variance_limit: float
 
@@ -80,7 +81,7 @@ class CoordinateDescent:
         weights[0] += 1 - weights.sum()
         return MixturePolicy(self.policies, [item.policy for item in support], weights, mu)
 
-    def _call_oracle(self, rewards: FloatArray) -> tuple[Callable[[Any], Any], Advice]:
+    def _call_oracle(self, rewards: FloatArray) -> tuple[PolicyFunction, Advice]:
         self.oracle_call_count += 1
         oracle = self.policies.tally()
         oracle.count(self.contexts, rewards)
@@ -112,8 +113,12 @@ class ILOVETOCONBANDITS(ERMAgent):
     - ln|Π| is 0 for a continuous class, and that of a small pruning for `TreePolicies`.
 
     Args:
+        policies: any class with an oracle.
         psi: how much estimated regret a policy may have and still get weight.
+        mu_scale: scales the minimum probability μ.
         delta: the probability with which the bound may fail.
+        seed: fixes the agent's draws.
+        reward_range: the lowest and highest possible reward.
 
     Attributes:
         oracle_call_count: the number of oracle calls so far.
@@ -178,10 +183,10 @@ class ILOVETOCONBANDITS(ERMAgent):
         ) + np.sqrt(8 * context.rounds * math.log(2 / self.delta))
         return Bound(curve, f"with probability {1 - self.delta:g}")
 
-    def get_learned_state(self) -> dict[str, Any] | None:
+    def get_learned_state(self) -> SavedState | None:
         state = super().get_learned_state()
         return state and state | {"oracle_call_count": self.oracle_call_count}
 
-    def set_learned_state(self, state: dict[str, Any] | None) -> None:
+    def set_learned_state(self, state: SavedState | None) -> None:
         super().set_learned_state(state)
         self.oracle_call_count = state["oracle_call_count"] if state else 0
