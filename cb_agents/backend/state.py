@@ -34,7 +34,8 @@ class _Field:
             cell[()] = value
         else:
             is_number = isinstance(value, int | float | np.generic)
-            vars(state)[self.name] = np.array(value) if is_number else value
+            dtype = np.int64 if type(value) is int else None  # the default may have 32 bits
+            vars(state)[self.name] = np.array(value, dtype) if is_number else value
 
 
 def stored(key: str) -> Any:

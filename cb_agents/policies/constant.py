@@ -9,7 +9,7 @@ from cb_agents.policies.listed import ListedPolicies
 from cb_agents.policies.policy import Advice, Names, Policy, format_action
 from cb_agents.serialization import register_class
 from cb_core.inputs import Context
-from cb_core.validation import validate_positive_integer
+from cb_core.validation import validate_action_count
 
 
 @register_class("constant-policies")
@@ -24,7 +24,7 @@ class ConstantPolicies(ListedPolicies, ImmutablePolicies):
     """
 
     def __init__(self, n_actions: int) -> None:
-        super().__init__(validate_positive_integer("n_actions", n_actions), n_actions)
+        super().__init__(validate_action_count(n_actions), n_actions)
 
     def advise(self, contexts: Contexts) -> Advice:
         return np.broadcast_to(np.arange(self.n_actions), (len(contexts), self.n_actions))
