@@ -22,7 +22,9 @@ SLATE_FAMILIES = {
     "cascade, hidden variation": SlateFamily("cascade", hidden_spread=0.5),
     "cascade, 4 items": SlateFamily("cascade", item_count=4, row_count=6000),
     "half of the clicks end the visit": SlateFamily("mixed"),
-    "cascade, totals only, 5 items": SlateFamily("cascade", item_count=5, has_totals=True),
+    "position-based, totals only": SlateFamily(has_totals=True),
+    "cascade, totals only": SlateFamily("cascade", has_totals=True),
+    "cascade, totals only, 4 items": SlateFamily("cascade", 4, 6000, has_totals=True),
 }
 SLATE_OPTIONS = [{}, {"weighting": "cascade"}, {"weighting": "position"}]
 CONTINUOUS_FAMILIES = {

@@ -8,6 +8,7 @@ import numpy as np
 
 from cb_agents.logs.log import Log
 from cb_core.arrays import BoolArray, FloatArray, IntArray
+from cb_core.inputs import ContextBatch
 
 
 class BaseLogVariant:
@@ -26,6 +27,16 @@ class BaseLogVariant:
     def rewards(self) -> FloatArray:
         """The total reward of each row."""
         return self.rounds.rewards
+
+    @property
+    def raw_contexts(self) -> ContextBatch:
+        """The contexts as given."""
+        return self.rounds.raw_contexts
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The names of the contexts' numeric features."""
+        return self.rounds.feature_names
 
     def __len__(self) -> int:
         return len(self.rounds)

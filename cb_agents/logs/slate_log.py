@@ -46,6 +46,7 @@ class SlateLog(BaseLogVariant):
         probabilities: rows × positions, each given the earlier positions; None if unknown.
         slate_probabilities: of each row's whole slate; None if a row is a single position.
         marginal_probabilities: rows × positions; None if unknown.
+        is_uniform: whether every ordering of the available actions was equally probable.
 
     >>> log = Log(None, [["b", "a"], ["c", "b"]], [[0, 1], [1, None]], "uniform")
     >>> log.actions.tolist(), log.rewards.tolist(), log.probabilities[0].round(2).tolist()
@@ -66,6 +67,7 @@ class SlateLog(BaseLogVariant):
     slate_probabilities: FloatArray | None = None
     marginal_probabilities: FloatArray | None = None
     position_masks: BoolArray | None = None
+    is_uniform = False
 
     def __init__(
         self,
@@ -98,7 +100,7 @@ class SlateLog(BaseLogVariant):
             slate_parsing.name_actions(self.rounds, slates)
         if position_masks is not None:
             self.position_masks = self._validate_position_masks(position_masks)
-        self.check_actions()
+        self._check_actions()
         if probabilities is None:
             probabilities, carried_marginals = slate_parsing.collect_probabilities(slates)
             if marginal_probabilities is None:
@@ -164,6 +166,16 @@ class SlateLog(BaseLogVariant):
         return self.actions.shape[1]
 
     @property
+    def labels(self) -> list[str]:
+        """The name of each fixed action."""
+        return self.rounds.labels
+
+    @property
+    def candidates(self) -> Sequence[Candidates] | Array | None:
+        """The candidates of each row, or None if the actions are fixed."""
+        return self.rounds.candidates
+
+    @property
     def is_logged(self) -> BoolArray:
         """Rows × positions, True where the log has an action."""
         return self.actions != NO_ACTION
@@ -173,6 +185,11 @@ class SlateLog(BaseLogVariant):
         """Rows × positions, True where the slate had an action, although the log may omit it."""
         is_logged = self.is_logged
         return np.ones_like(is_logged) if self.slate_probabilities is None else is_logged
+
+    def compute_shuffled_order(self) -> IntArray:
+        """Return row indices in a random order that does not depend on the log's own order."""
+        parts = () if self.position_rewards is None else self.position_rewards.T
+        return self.rounds.compute_shuffled_order(0, *self.actions.T, *parts)
 
     def find_available(self, actions: IntArray) -> BoolArray:
         """Return which of rows × positions `actions` could be shown at their position."""
@@ -184,7 +201,7 @@ class SlateLog(BaseLogVariant):
             is_available &= self.position_masks[rows, np.arange(self.slate_size), indices]
         return is_available
 
-    def check_actions(self) -> None:
+    def _check_actions(self) -> None:
         """Reject a slate with an unavailable or a repeated action."""
         is_repeated = slate_parsing.find_repeated(self.actions)
         for row, position in np.argwhere(self.is_logged & ~self.find_available(self.actions))[:1]:
@@ -238,7 +255,7 @@ class SlateLog(BaseLogVariant):
         elif np.allclose(
             probabilities, self._compute_uniform_probabilities(), UNIFORM_TOLERANCE, 0
         ):
-            counts = self.rounds.count_available_actions()[:, None]
+            self.is_uniform, counts = True, self.rounds.count_available_actions()[:, None]
             self.marginal_probabilities = np.where(self.is_logged, 1 / counts, 1.0)
 
     def _compute_uniform_probabilities(self) -> FloatArray:

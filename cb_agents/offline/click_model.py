@@ -101,6 +101,8 @@ class ClickModel:
         ratios = np.where(
             self._follows_click, _divide(1 - reach, 1 - logged_reach), _divide(reach, logged_reach)
         )
+        if self.continuation == 0:  # no reward follows a click, so those positions have no error
+            return ratios * ~self._follows_click
         return ratios if self.continuation < 1 else np.ones_like(ratios)
 
     def compute_click_residuals(self, target: SlatePrediction) -> FloatArray:

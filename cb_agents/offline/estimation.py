@@ -47,8 +47,8 @@ def estimate(
             all logged rewards, and otherwise their range.
         learn: whether a copy of each agent learns from every row after it is scored on it
             (progressive validation). The agents themselves never change.
-        weighting: for slates, "position", "examination", "cascade" or "slate", from the strongest
-            assumption about clicks to none. By default, the weakest that the log has the rows for.
+        weighting: for slates, "slate", "cascade", "examination", "position" or "additive". By
+            default, the one with the weakest assumption about clicks that the log has rows for.
         bandwidth: for continuous actions, the kernel's half-width; by default chosen from the data.
 
     Returns:

@@ -26,11 +26,13 @@ class TargetSlates(NamedTuple):
         actions: its slate, or a sample of it; -1 for an action that the row does not have.
         conditionals: its probability of the logged action, given the earlier logged ones.
         marginals: its probability of the logged action, whatever the other positions show.
+        inclusions: its probability of the logged action at any position.
     """
 
     actions: IntArray
     conditionals: FloatArray
     marginals: FloatArray
+    inclusions: FloatArray
 
 
 def apply_slate_policy(name: str, policy: object, log: SlateLog, order: IntArray) -> TargetSlates:
@@ -56,7 +58,8 @@ def apply_slate_policy(name: str, policy: object, log: SlateLog, order: IntArray
     else:
         actions = _find_fixed_slate(name, list(policy), log)
     matches = 1.0 * (log.is_logged & (actions == log.actions))
-    return TargetSlates(actions, matches, matches)
+    is_shared = find_repeated(np.hstack([actions, log.actions]))[:, log.slate_size :]
+    return TargetSlates(actions, matches, matches, 1.0 * is_shared)
 
 
 def is_per_row(policy: object) -> bool:
@@ -152,7 +155,7 @@ def _apply_agent(name: str, agent: SlateAgent, log: SlateLog) -> TargetSlates:
     is_known = agent_indices >= 0
     log_indices = np.full(width, NO_ACTION)
     log_indices[agent_indices[is_known]] = np.flatnonzero(is_known)
-    target = TargetSlates(np.full(log.actions.shape, NO_ACTION), *np.zeros((2, *log.actions.shape)))
+    target = TargetSlates(np.full(log.actions.shape, NO_ACTION), *np.zeros((3, *log.actions.shape)))
     counts = None if rounds.candidates is None else count_candidates(rounds.candidates)
     is_logged = log.is_logged
     for row, context in enumerate(list_contexts(rounds)):
@@ -174,6 +177,7 @@ def _apply_agent(name: str, agent: SlateAgent, log: SlateLog) -> TargetSlates:
         if log.marginal_probabilities is not None:
             marginals = agent.probabilities(context, offered, mask)
             target.marginals[row, positions] = marginals[positions, logged] * (logged >= 0)
+            target.inclusions[row, positions] = marginals[:, logged].sum(axis=0) * (logged >= 0)
         prefix = logged[np.logical_and.accumulate(logged >= 0)]
         if log.slate_probabilities is not None and len(prefix):
             conditionals = agent.slate_probabilities(context, prefix, offered, mask)

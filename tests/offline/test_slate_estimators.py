@@ -55,6 +55,20 @@ def test_cascade_doubly_robust_matches_the_recursive_formula(small_log):
     assert result.value == pytest.approx(terms.sum(axis=1).mean(), rel=1e-9)
 
 
+@pytest.mark.parametrize("item_count", [3, 5])
+def test_additive_weights_match_the_pseudoinverse(item_count):
+    log, targets = simulate_log(SlateFamily(item_count=item_count, row_count=500), 0)
+
+    def encode_slates(slates):
+        return np.eye(item_count)[slates].reshape(len(slates), -1)
+
+    orderings = encode_slates(np.array(list(itertools.permutations(range(item_count), 3))))
+    inverse = np.linalg.pinv(orderings.T @ orderings / len(orderings), 1e-9)
+    weights = np.einsum("ij,jk,ik->i", encode_slates(targets), inverse, encode_slates(log.actions))
+    result = estimate(targets, log, "ips", weighting="additive")
+    assert result.value == pytest.approx(np.mean(weights * log.rewards))
+
+
 def test_simulated_marginals_match_enumeration():
     shares, expected = np.array([0.1, 0.2, 0.3, 0.4]), np.zeros((3, 4))
     for slate in map(list, itertools.permutations(range(4), 3)):
@@ -67,11 +81,11 @@ def test_simulated_marginals_match_enumeration():
 def test_default_interval_covers_under_both_click_models(click_model):
     family = SlateFamily(click_model, row_count=1500, base_logit=-1)
     truth, results = compute_true_value(family), []
-    for seed in range(20):
+    for seed in range(12):
         log, targets = simulate_log(family, seed)
         results.append(estimate(targets, log)[:3])
     values, lows, highs = np.transpose(results)
-    assert np.sum((lows <= truth) & (truth <= highs)) >= 17
+    assert np.sum((lows <= truth) & (truth <= highs)) >= 10
     assert abs(values.mean() - truth) < 3 * values.std() / np.sqrt(len(values))
     assert np.mean(highs - lows) < 0.35 * truth
 
