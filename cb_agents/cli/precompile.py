@@ -4,8 +4,8 @@ examples:
   cbgym precompile
   cbgym precompile --agents auto squarecb
 
-Numba writes the cache beside the installed package, or to NUMBA_CACHE_DIR. It is specific to the
-CPU model, unless NUMBA_CPU_NAME=generic is set both here and at run time.
+The cache is written beside the installed package, or to NUMBA_CACHE_DIR. Any user can then read it.
+It is specific to the CPU model, unless NUMBA_CPU_NAME=generic is set both here and at run time.
 """
 
 import contextlib
