@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from cb_agents.cli import compare, demo, estimate, listing, precompile
+from cb_agents.cli import compare, demo, estimate, listing, precompile, score
 from cb_agents.cli.plugins import load_plugins
 
 COMMANDS = {
@@ -14,6 +14,7 @@ COMMANDS = {
     "list": listing,
     "compare": compare,
     "estimate": estimate,
+    "score": score,
     "precompile": precompile,
 }
 EXIT_INTERRUPTED = 130

@@ -1,4 +1,4 @@
-"""Estimate from a log what other policies would have earned, and learn a policy.
+"""Estimate from a log what other policies would earn, learn one, and write a report.
 
 examples:
   cbgym estimate log.csv --reward clicked --probability propensity --target proposed
@@ -8,50 +8,69 @@ examples:
 
 import textwrap
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Protocol
 
 from cb_agents.cli import options
 from cb_agents.evaluation.formatting import format_table
 from cb_agents.logs import Log, read_log, read_vw_log
-from cb_agents.offline import Estimate, learn_policy
-from cb_agents.offline.estimators import LOGGING_POLICY, METHODS, PolicyEvaluator
-from cb_agents.offline.learned_policies import LearnedPolicy
+from cb_agents.logs.clusters import DETECT_CLUSTERS
+from cb_agents.logs.streams import LogStream, open_table_stream
+from cb_agents.logs.table_schema import DEFAULT_PROBABILITY_COLUMN, ColumnRoles
+from cb_agents.logs.vw_log import is_vw_file
+from cb_agents.offline.analysis import AnalysisOptions, analyze_log
+from cb_agents.offline.estimators import LOGGING_POLICY, METHODS
+from cb_agents.offline.findings import Findings, PolicyResult
+from cb_agents.offline.structured import StructuredLog
 from cb_agents.policies.named import POLICY_CLASS_NAMES
 from cb_agents.serving import is_service_file, read_service_log
-from cb_core.atomic import write_atomically
+from cb_core.atomic import FilePath, write_atomically
 
-VW_SUFFIXES = {".vw", ".dat", ".ldf", ".dsjson"}
-DSJSON_CANDIDATES_KEY = '"_multi"'
-MAX_CONSTANT_POLICIES = 30
-MIN_LEARNING_ROWS = 20
 TEXT_WIDTH = 100
+STRUCTURE_OPTIONS = "position", "slate", "density"
+TABLE_OPTIONS = "target", "ignore", "keep", *STRUCTURE_OPTIONS
 
 
-class PolicyResult(NamedTuple):
-    value: Estimate
-    lift: Estimate
+class SavedPolicy(Protocol):
+    def save(self, path: FilePath) -> None: ...
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("log", help="a table, a Vowpal Wabbit file or a decision service's SQLite file")
+    add("log", help="a table, a Vowpal Wabbit file or a decision service's store")
     add(
         "--format",
         choices=["table", "vw"],
-        help=f"default: vw for {', '.join(sorted(VW_SUFFIXES))} and DSJSON files, otherwise table",
+        help="default: detected from the suffix and the first lines",
     )
     for name in "action", "reward":
         add(f"--{name}", default=name, metavar="COLUMN", help=f"its column (default: {name})")
     add(
         "--probability",
-        default="probability",
+        default=DEFAULT_PROBABILITY_COLUMN,
         metavar="COLUMN",
         help="the propensity column (default: probability), or 'uniform' or 'estimate'",
     )
     add("--target", metavar="COLUMN", help="also evaluate the actions in this column")
+    add(
+        "--cluster",
+        default=DETECT_CLUSTERS,
+        metavar="COLUMN",
+        help="the id of rows that are not independent (default: a repeating id of users)",
+    )
+    add(
+        "--no-cluster",
+        action="store_const",
+        const=None,
+        dest="cluster",
+        help="treat all rows as independent",
+    )
+    add("--position", metavar="COLUMN", help="each item's position, in a log of slates")
+    add("--slate", metavar="COLUMN", help="the id that groups those rows into slates")
+    add("--density", metavar="COLUMN", help="the densities of continuous actions, or 'uniform'")
+    add("--name", default="default", help="the service's name in its store (default: default)")
     options.add_table_arguments(parser)
     add("--method", choices=METHODS, default="dr", help="the estimator (default: dr)")
     add(
@@ -78,90 +97,83 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         default="results",
         metavar="DIRECTORY",
-        help="the directory for lift.png and policy.npz (default: results)",
+        help="the directory for report.html, lift.png and policy.npz (default: results)",
     )
 
 
 def run_command(args: Namespace) -> None:
-    log, policies = _read_input(args)
-    print(f"Read {args.log}: {log.summary}\n", flush=True)
-    policies = {"the logging policy": LOGGING_POLICY, **policies, **_create_fixed_policies(log)}
-    results = _evaluate_policies(policies, log, args)
-    learned_policy = None
-    if len(log) >= MIN_LEARNING_ROWS:
-        learned_policy = learn_policy(log, args.policies, method=args.method).policy
-        holdout = log[~learned_policy.find_training_rows(log.row_digests)]
-        results |= _evaluate_policies({"the learned policy": learned_policy}, holdout, args)
-    baseline_name = f"always {args.baseline}"
-    if args.baseline == LOGGING_POLICY:
-        baseline_name = "the logging policy"
-    print(_format_results(results))
+    from cb_agents.reports.log_report import format_headline
+
+    with _open_log(args) as (location, log):
+        summary = log.sample.summary if isinstance(log, LogStream) else log.summary
+        print(f"Read {location}: {summary}\n", flush=True)
+        findings, policy = _analyze_log(log, args)
+    print(_format_results(findings.results))
     print(
-        f"Values are mean rewards per round, by the {args.method} estimator. "
-        f"Lifts are paired differences from {baseline_name}."
+        f"Values are mean rewards per {findings.unit}, by the {findings.method} estimator. "
+        f"Lifts are paired differences from {findings.baseline_name}."
     )
-    if log.candidates is None and len(np.unique(log.actions)) > MAX_CONSTANT_POLICIES:
-        print(f"Only the {MAX_CONSTANT_POLICIES} most frequent actions are listed.")
-    _write_outputs(results, baseline_name, learned_policy, args)
+    for note in findings.notes:
+        print(textwrap.fill(note, TEXT_WIDTH))
+    if findings.description:
+        print("\nThe learned policy, evaluated on rows that it was not fitted on:")
+        for line in findings.description.splitlines():
+            print(textwrap.fill(line, TEXT_WIDTH, initial_indent="  ", subsequent_indent="    "))
+    print(f"\n{textwrap.fill(format_headline(findings, args.reward), TEXT_WIDTH)}")
+    _write_outputs(findings, policy, location.rpartition("/")[2], args)
 
 
-def _read_input(args: Namespace) -> tuple[Log, dict[str, Any]]:
-    """Return the log, and the policy in the `--target` column by its name in the output."""
-    from cb_core import tables
-
-    is_vw_file = _is_vw_file(args) if args.format is None else args.format == "vw"
-    if is_vw_file or is_service_file(args.log):
-        if args.target or args.ignore or args.keep or args.probability != "probability":
+@contextmanager
+def _open_log(args: Namespace) -> Iterator[tuple[str, LogStream | StructuredLog]]:
+    """Yield the input's location, without any password, and its log."""
+    is_store = is_service_file(args.log)
+    if (
+        is_store
+        or args.format == "vw"
+        or (args.format is None and is_vw_file(args.log, args.encoding))
+    ):
+        location = args.log
+        _refuse_options(args, TABLE_OPTIONS, f"a table, unlike {location}")
+        if args.probability != DEFAULT_PROBABILITY_COLUMN or args.cluster != DETECT_CLUSTERS:
             raise ValueError(
-                f"--target, --ignore, --keep and --probability apply to tables, unlike {args.log}"
+                f"--probability and the cluster options need a table, unlike {location}"
             )
-        return (read_vw_log if is_vw_file else read_service_log)(args.log), {}
-    text_columns = [args.action, args.reward, args.probability, args.target]
-    frame = tables.read_table(args.log, args.decimal, args.encoding, text_columns=text_columns)
-    policies, ignored = {}, list(args.ignore)
-    if args.target is not None:
-        column = tables.get_column(frame, args.target)
-        targets = tables.parse_labels(column)
-        tables.check_cells(column, targets.codes >= 0, "an action")
-        policies[f"target column {args.target}"] = np.array(targets.names)[targets.codes]
-        ignored.append(args.target)
-    log = read_log(
-        frame, args.action, args.reward, args.probability, ignore=ignored, keep=args.keep
-    )
-    return log, policies
+        if is_store:
+            yield location, LogStream.wrap(read_service_log(args.log))
+            return
+        log = read_vw_log(args.log, encoding=args.encoding)
+        yield location, LogStream.wrap(log) if isinstance(log, Log) else log
+        return
+    names = "action", "reward", "probability", "ignore", "keep", "cluster"
+    roles = {name: getattr(args, name) for name in names}
+    structure = {name: getattr(args, name) for name in STRUCTURE_OPTIONS}
+    if any(structure.values()):
+        yield (
+            args.log,
+            read_log(args.log, decimal=args.decimal, encoding=args.encoding, **roles, **structure),
+        )
+    else:
+        all_roles = ColumnRoles(**roles, target=args.target)
+        yield args.log, open_table_stream(args.log, all_roles, args.decimal, args.encoding)
 
 
-def _is_vw_file(args: Namespace) -> bool:
-    from cb_core.tables import open_text
-
-    suffixes = Path(args.log.lower()).suffixes[-2:]
-    if ".json" not in suffixes:
-        return not VW_SUFFIXES.isdisjoint(suffixes)
-    with open_text(args.log, args.encoding) as text:
-        return DSJSON_CANDIDATES_KEY in text.readline()
+def _refuse_options(args: Namespace, names: tuple[str, ...], requirement: str) -> None:
+    for name in names:
+        if getattr(args, name):
+            raise ValueError(f"--{name} needs {requirement}")
 
 
-def _create_fixed_policies(log: Log) -> dict[str, Any]:
-    """Return the most frequent constant actions, or the uniform policy if there are candidates."""
-    if log.candidates is not None:
-        is_available = log.get_availability(slice(None))
-        return {"uniform": is_available / is_available.sum(axis=1, keepdims=True)}
-    counts = np.bincount(log.actions)
-    actions = np.sort(np.argsort(-counts, kind="stable")[:MAX_CONSTANT_POLICIES])
-    labels = [log.labels[action] for action in actions if counts[action]]
-    return {f"always {label}": {label: 1.0} for label in labels}
+def _analyze_log(
+    log: LogStream | StructuredLog, args: Namespace
+) -> tuple[Findings, SavedPolicy | None]:
+    if isinstance(log, LogStream):
+        return analyze_log(
+            log, AnalysisOptions._make(getattr(args, name) for name in AnalysisOptions._fields)
+        )
+    from cb_agents.offline.structured_analysis import analyze_structured_log
 
-
-def _evaluate_policies(
-    policies: dict[str, Any], log: Log, args: Namespace
-) -> dict[str, PolicyResult]:
-    estimator = PolicyEvaluator(
-        log, args.method, anytime=args.anytime, reward_range=args.reward_range
-    )
-    return {
-        name: PolicyResult(estimator.evaluate(policy), estimator.evaluate(policy, args.baseline))
-        for name, policy in policies.items()
-    }
+    _refuse_options(args, ("target", "anytime", "policies"), "a log of single actions")
+    return analyze_structured_log(log, args.method, args.baseline, args.reward_range)
 
 
 def _format_results(results: dict[str, PolicyResult]) -> str:
@@ -186,23 +198,27 @@ def _format_results(results: dict[str, PolicyResult]) -> str:
 
 
 def _write_outputs(
-    results: dict[str, PolicyResult],
-    baseline_name: str,
-    learned_policy: LearnedPolicy | None,
-    args: Namespace,
+    findings: Findings, policy: SavedPolicy | None, title: str, args: Namespace
 ) -> None:
     from cb_agents.reports.lift_plot import plot_lifts
+    from cb_agents.reports.log_report import render_report
 
     args.out.mkdir(parents=True, exist_ok=True)
-    paths = [args.out / "lift.png"]
-    lifts = {name: result.lift for name, result in results.items() if name != baseline_name}
-    with write_atomically(paths[0]) as temporary_path:
-        figure = plot_lifts(lifts, baseline_name, Path(args.log).name)
-        figure.savefig(temporary_path, dpi=options.FIGURE_DPI, format="png")
-    if learned_policy is not None:
-        print("\nThe learned policy, fitted on half of the rows and evaluated on the other half:")
-        for line in repr(learned_policy).splitlines():
-            print(textwrap.fill(line, TEXT_WIDTH, initial_indent="  ", subsequent_indent="    "))
-        paths.append(args.out / "policy.npz")
-        learned_policy.save(paths[1])
-    print(f"\nWrote {' and '.join(map(str, paths))}")
+    report_path, figure_path, policy_path = paths = [
+        args.out / name for name in ("report.html", "lift.png", "policy.npz")
+    ]
+    with write_atomically(report_path) as path:
+        path.write_text(render_report(findings, title, args.reward), "utf-8", "replace")
+    baseline_name = findings.baseline_name
+    lifts = {name: lift for name, (_, lift) in findings.results.items() if name != baseline_name}
+    with write_atomically(figure_path) as path:
+        plot_lifts(lifts, baseline_name, title).savefig(path, dpi=options.FIGURE_DPI, format="png")
+    if policy is not None:
+        policy.save(policy_path)
+    else:
+        paths.pop()
+    print(f"\nWrote {', '.join(map(str, paths))}")
+    if policy is None and findings.learned_name:
+        print("The learned policy is not saved, since the logging policy earns more.")
+    if policy is None and policy_path.exists():
+        print(f"{policy_path} is from an earlier run.")

@@ -58,7 +58,13 @@ def _iterate_id_columns(contexts: Any) -> Iterable[tuple[str, Any]]:
         return ()
     records = [context if isinstance(context, Mapping) else {} for context in contexts]
     names = [name for name in set().union(*records) if CLUSTER_NAME_PATTERN.fullmatch(str(name))]
-    return ((name, [_get_id(record.get(name)) for record in records]) for name in names)
+    return ((name, get_id_column(contexts, name)) for name in names)
+
+
+def get_id_column(contexts: ContextBatch, name: str) -> list[object]:
+    """Return the value of `name` in each of a list of contexts; of an object, its "id"."""
+    rows = contexts if isinstance(contexts, list) else []
+    return [_get_id(row.get(name)) if isinstance(row, Mapping) else None for row in rows]
 
 
 def _get_id(value: object) -> object:

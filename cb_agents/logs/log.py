@@ -21,7 +21,7 @@ from cb_agents.logs.candidate_pool import (
 from cb_agents.logs.clusters import DETECT_CLUSTERS, find_cluster_column, hash_clusters
 from cb_agents.logs.encoding import LogEncoding, encode_categories
 from cb_agents.logs.folds import assign_folds
-from cb_agents.logs.propensities import estimate_propensities
+from cb_agents.logs.propensities import PropensityModel
 from cb_agents.logs.raw_rows import (
     is_data_frame,
     take_feature_rows,
@@ -266,13 +266,14 @@ class Log:
         order = self.compute_shuffled_order()
         shuffled = self[order]
         probabilities = np.empty(len(self))
-        probabilities[order] = estimate_propensities(
+        self._propensity_model = PropensityModel(
             shuffled.get_context_rows(),
             shuffled.actions,
             self.n_actions,
             shuffled.masks,
             assign_folds(shuffled.clusters, len(self)),
         )
+        probabilities[order] = self._propensity_model.propensities
         return probabilities
 
     def copy_with_decisions(
@@ -306,9 +307,12 @@ class Log:
         log._set_probabilities("estimate")
         return log
 
-    def adopt_encoders(self, other: "Log") -> None:
-        """Encode this log, which is not a slice, with the encoders that were fitted on `other`."""
+    def adopt_models(self, other: "Log") -> None:
+        """Use the encoders and the propensity model of `other`, another part of the same log."""
         self.encoding = LogEncoding(self.raw_contexts, self.candidates, other.encoding)
+        if other.has_estimated_probabilities:
+            rows, model = self.get_context_rows(), other._propensity_model
+            self.probabilities = model.predict_propensities(rows, self.actions, self.masks)
 
     def compute_training_weights(self, balances_actions: bool) -> FloatArray | None:
         """Return the weight with which an agent observes each row, or None if all are 1.

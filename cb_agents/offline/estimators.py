@@ -1,5 +1,6 @@
 """Off-policy evaluation by importance weighting and reward models (Dudík, Langford, Li, 2011)."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cb_agents.logs.log import Log
+from cb_agents.logs.raw_rows import take_rows
 from cb_agents.offline import confidence_sequences, intervals, target_policies
 from cb_agents.offline.grouping import Grouping
 from cb_agents.offline.inference import MODEL_FREE_METHODS, Inference, subtract_baseline
@@ -15,13 +17,19 @@ from cb_agents.offline.reward_models import CrossFittedRewards, Regressor
 from cb_agents.offline.support import PolicyMass, SupportChecker, SupportReport, sum_mass
 from cb_agents.offline.tallies import PolicySums, Tally
 from cb_agents.offline.target_policies import AnyPolicy
-from cb_agents.offline.weights import compute_weights, select_shrinkage, shrink_weights
+from cb_agents.offline.weights import (
+    compute_effective_sample_size,
+    compute_weights,
+    select_shrinkage,
+    shrink_weights,
+)
 from cb_agents.policies.policy import convert_to_distributions
-from cb_core.arrays import FloatArray
+from cb_core.arrays import BoolArray, FloatArray
 from cb_core.validation import format_value
 
 METHODS = "ips", "snips", "dm", "dr", "dr-shrinkage"
 LOGGING_POLICY = "logged"
+MIN_SEGMENT_SIZE = 20  # effective rows, and clusters
 MASS_TOLERANCE = 1e-9  # a smaller probability on unavailable actions is rounding error
 ESTIMATED_PROPENSITY_NOTE = (
     "propensities are estimated, which assumes that the contexts hold all that the logging "
@@ -33,6 +41,8 @@ Distributions = Callable[[Log, slice], FloatArray]
 
 
 def check_log(log: Log, method: str) -> None:
+    if hasattr(log, "rounds"):
+        raise TypeError(f"log must have single actions, but it is a {log!r}")
     if not isinstance(log, Log):
         raise TypeError(f"log must be a Log, not {format_value(log)}; read_log reads a file")
     if method not in METHODS:
@@ -136,6 +146,7 @@ class PolicyEvaluator:
             raise ValueError("anytime=True needs the true propensities, not estimated ones")
         self._method, self._anytime, self._is_streamed = method, anytime, is_streamed
         self._reward_range = validate_reward_range(reward_range, log.rewards, anytime)
+        self._given_reward_range = reward_range
         self._original_log, self._log = log, log[log.compute_shuffled_order()]
         self._support = SupportChecker(self._log)
         self._model = None if method in MODEL_FREE_METHODS else CrossFittedRewards(self._log, model)
@@ -170,6 +181,8 @@ class PolicyEvaluator:
 
     def add_rows(self, comparisons: Sequence[Comparison], log: Log) -> None:
         """Add rows that are not in the sample, and that use its encoders, to `comparisons`."""
+        rewards = np.append(log.rewards, self._reward_range)
+        self._reward_range = validate_reward_range(self._given_reward_range, rewards, self._anytime)
         batch = Batch(log, self._model and self._model.copy_for_rows(log), self._is_streamed)
         for comparison in comparisons:
             columns = batch.apply_policies(comparison.functions, self._support)
@@ -194,6 +207,44 @@ class PolicyEvaluator:
         if self._log.has_estimated_probabilities:
             return result._replace(note=join_notes([result.note, ESTIMATED_PROPENSITY_NOTE]))
         return result
+
+    def estimate_segments(
+        self, policy: AnyPolicy, baseline: AnyPolicy, segments: Sequence[BoolArray]
+    ) -> list[Estimate | None]:
+        """Return the lift in each of some sets of rows of `shuffled_log`; None if one is too small.
+
+        Support is not checked again.
+        """
+        functions = list(self._adapt_policies({"policy": policy, "baseline": baseline}))
+        columns, log = self._batch.apply_policies(functions, self._support), self._log
+        level = self._mean_reward if self._model is None else 0.0
+        residuals, weights = (
+            self._batch.residuals - level,
+            subtract_baseline([c.weights for c in columns]),
+        )
+        terms = subtract_baseline([self._get_direct(c) for c in columns]) + weights * residuals
+        limits = np.abs(np.subtract(self._reward_range, self._mean_reward))
+        sizes = intervals.estimate_residual_sizes(residuals, limits)
+        results: list[Estimate | None] = []
+        for rows in segments:
+            size = min(compute_effective_sample_size(entry.weights[rows]) for entry in columns)
+            clusters, row_weights = take_rows(log.clusters, rows), take_rows(log.weights, rows)
+            if min(size, math.inf if clusters is None else len(set(clusters))) < MIN_SEGMENT_SIZE:
+                results.append(None)
+                continue
+            down, up = intervals.compute_weighted_margins(
+                terms[rows], weights[rows], residuals[rows], sizes, clusters, row_weights
+            )
+            value = float(np.average(terms[rows], weights=row_weights))
+            mean_weight = float(columns[0].weights[rows].mean())
+            results.append(
+                Estimate(value, value - down, value + up, self._method, size, mean_weight)
+            )
+        return results
+
+    @property
+    def shuffled_log(self) -> Log:
+        return self._log
 
     def _adapt_policies(self, policies: dict[str, AnyPolicy]) -> Iterator[Distributions | None]:
         log = self._original_log

@@ -45,6 +45,8 @@ class Findings:
         unit: what one row of the log is.
         learned_name, description: the policy that was fitted, and its text.
         holdout_count: the rows that it was evaluated on.
+        is_personalized: False if that policy is `best_constant_name`.
+        action_count: of the log.
         constant_names: the policies that always take one action.
         personalization: the lift of the best personalized policy that was found over the best
             constant action, `best_constant_name`.
@@ -64,6 +66,8 @@ class Findings:
     learned_name: str | None = None
     description: str = ""
     holdout_count: int | None = None
+    is_personalized: bool = True
+    action_count: int | None = None
     constant_names: list[str] = field(default_factory=list)
     best_constant_name: str | None = None
     personalization: Estimate | None = None

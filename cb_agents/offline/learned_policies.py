@@ -13,6 +13,7 @@ from cb_agents.logs.candidate_pool import count_candidates, encode_rounds
 from cb_agents.logs.digests import Digests
 from cb_agents.logs.encoding import encode_categories
 from cb_agents.logs.raw_rows import is_data_frame, validate_raw_contexts
+from cb_agents.logs.table_schema import INTEGER_CONTEXT_COLUMN
 from cb_agents.offline import rules, scoring
 from cb_agents.offline.forests import Forest
 from cb_agents.offline.reward_models import BilinearModel
@@ -43,8 +44,8 @@ class LearnedPolicy(ABC):
     Args:
         encoder: of the contexts; None if they are integers.
         labels: the actions' names; None if they have none.
-        action_values: a low estimate of the mean reward of each fixed action, by which the best available
-            one is chosen if the policy's own is masked. None if the policy takes candidates.
+        action_values: a low estimate of each fixed action's mean reward, by which the best
+            available one is chosen if the policy's own is masked. None if it takes candidates.
         training_digests: the `row_digests` of the rows that the policy was fitted on.
     """
 
@@ -111,7 +112,7 @@ class LearnedPolicy(ABC):
 
     def _extract_contexts(self, table: Table) -> ContextBatch:
         if self.encoder is None:
-            names = [scoring.INTEGER_CONTEXT_COLUMN]
+            names = [INTEGER_CONTEXT_COLUMN]
             return scoring.extract_positional_contexts(table, names)[:, 0].astype(np.int64)
         names = self.encoder.feature_names
         if self.input_names or not names:
@@ -321,25 +322,28 @@ class GreedyPolicy(LearnedPolicy):
         super().__init__(encoder, labels, action_values, training_digests)
         self.model, self.candidate_encoder = model, candidate_encoder
 
-    def _compute_distributions(
-        self, contexts: ContextBatch, candidates: Offers, masks: BoolArray
-    ) -> FloatArray:
+    def predict_rewards(self, contexts: ContextBatch, candidates: Offers, width: int) -> FloatArray:
+        """Return contexts × `width` actions, for `contexts` and their `candidates`."""
         if self.encoder is None:
             rows = encode_categories(
                 validate_indices(
-                    "contexts", validate_raw_contexts(contexts, len(masks)), MAX_CONTEXT_COUNT
+                    "contexts",
+                    validate_raw_contexts(contexts, count_rows(contexts)),
+                    MAX_CONTEXT_COUNT,
                 )
             )
         else:
             rows = self.encoder.encode_batch(contexts)
         if self.candidate_encoder is None or candidates is None:
-            return self._select_actions(self.model.predict_actions(rows, masks.shape[1]), masks)
+            return self.model.predict_actions(rows, width)
         encoded = encode_rounds(self.candidate_encoder, candidates)
-        predictions = self.model.predict_candidates(rows, encoded, masks.shape[1])
-        return self._select_actions(predictions, masks)
+        return self.model.predict_candidates(rows, encoded, width)
 
-    def _select_actions(self, predictions: FloatArray, masks: BoolArray) -> FloatArray:
+    def _compute_distributions(
+        self, contexts: ContextBatch, candidates: Offers, masks: BoolArray
+    ) -> FloatArray:
         """Return the greedy distributions. An action that the log never took ranks last."""
+        predictions = self.predict_rewards(contexts, candidates, masks.shape[1])
         if self.action_values is not None:
             predictions = np.where(np.isfinite(self.action_values), predictions, -np.inf)
         return _select_best(predictions, masks)

@@ -95,19 +95,19 @@ class TrainingSet:
         """Fit the best policy that ignores the context, or return the one that takes `action`."""
         if self._action_values is None:
             regression = BilinearRegression(self.log, has_bins=True, uses_contexts=False)
-            return self._wrap_model(regression.fit_model())
+            return FittedLearner(self.create_greedy_policy(regression.fit_model()), None)
         policies = ConstantPolicies(self.log.n_actions)
         action = int(self._action_values.argmax()) if action is None else action
         return FittedLearner(self._wrap_rule(policies[action]), policies)
 
     def fit_greedy(self) -> FittedLearner:
-        return self._wrap_model(self.model)
+        return FittedLearner(self.create_greedy_policy(), None)
 
-    def _wrap_model(self, model: BilinearModel) -> FittedLearner:
+    def create_greedy_policy(self, model: BilinearModel | None = None) -> GreedyPolicy:
         encoding = self.log.encoding
         candidate_encoder = None if self.log.candidates is None else encoding.candidate_encoder
-        arguments = model, candidate_encoder, encoding.sparse_encoder
-        return FittedLearner(GreedyPolicy(*arguments, *self._get_common_arguments()), None)
+        arguments = model or self.model, candidate_encoder, encoding.sparse_encoder
+        return GreedyPolicy(*arguments, *self._get_common_arguments())
 
     def fit_named_class(self, name: str) -> FittedLearner:
         if name == "trees" and self.log.contexts.ndim == 2:

@@ -25,6 +25,7 @@ from cb_agents.offline.result import Estimate, join_notes, validate_reward_range
 from cb_agents.offline.target_policies import AnyPolicy, adapt_policy
 from cb_agents.policies.base import PolicyClass, adapt_policy_class
 from cb_core.arrays import BoolArray, IntArray
+from cb_core.progress import show_progress
 from cb_core.validation import format_value, validate_integer, validate_number_in_range
 
 SPLIT_SEED_OFFSET = 1  # keeps the holdout split independent of the cross-fitting folds
@@ -92,6 +93,7 @@ class PolicySearch:
         anytime, reward_range, is_streamed: as in `PolicyEvaluator`.
 
     Attributes:
+        constants: the contenders for the best policy that ignores the context.
         personalized: None if no learner found a use for the contexts.
     """
 
@@ -119,9 +121,9 @@ class PolicySearch:
         self.training = TrainingSet(training_log)
         self._is_exempt = not (policies is None or isinstance(policies, str))
         self.personalized = self._fit_personalized(policies)
-        self._constants = self._fit_constants()
-        if reward_range is None and np.ptp(log.rewards) > 0 and not anytime:
-            reward_range = validate_reward_range(None, log.rewards, anytime)
+        self.constants = self._fit_constants()
+        if np.ptp(log.rewards) > 0 and not is_streamed:  # the holdout's range may be narrower
+            reward_range = validate_reward_range(reward_range, log.rewards, anytime)
         self.evaluator = PolicyEvaluator(
             self.holdout_log, method, None, anytime, reward_range, is_streamed
         )
@@ -194,7 +196,7 @@ class PolicySearch:
 
     def start_comparisons(self, baselines: Sequence[AnyPolicy]) -> None:
         """Prepare for `add_rows` every comparison that may be needed, also with `baselines`."""
-        fitted = self._constants + ([self.personalized] if self.personalized else [])
+        fitted = self.constants + ([self.personalized] if self.personalized else [])
         policies = [entry.policy for entry in fitted]
         for index, policy in enumerate(policies):
             for baseline in None, LOGGING_POLICY, *baselines, *policies[:index]:
@@ -207,8 +209,8 @@ class PolicySearch:
             self.evaluator.add_rows(list(self._comparisons.values()), log[is_held_out])
 
     def select_constant(self) -> FittedLearner:
-        """Return the training rows' best constant, unless the holdout shows another to be better."""
-        first, last = self._constants[0], self._constants[-1]
+        """Return the training rows' best constant, unless the holdout shows a better one."""
+        first, last = self.constants[0], self.constants[-1]
         if first is last:
             return first
         lift = self.compare(last.policy, first.policy)
@@ -249,14 +251,16 @@ def _rank_learners(learners: list[Learner], sample: Log) -> list[Learner]:
     folds = assign_folds(sample.clusters, len(sample), SELECTION_FOLD_COUNT)
     if len(learners) == 1 or len(np.unique(folds)) < SELECTION_FOLD_COUNT:
         return learners
-    choices, is_validated = np.zeros((len(learners), len(sample)), np.int64), folds < 0
-    for fold in range(SELECTION_FOLD_COUNT):
-        if is_validated.sum() < MIN_VALIDATION_ROWS:
-            in_fold = folds == fold
-            training, validation = TrainingSet(sample[~in_fold]), sample[in_fold]
+    choices = np.zeros((len(learners), len(sample)), np.int64)
+    ends = np.bincount(folds).cumsum()
+    fold_count = min(int(ends.searchsorted(MIN_VALIDATION_ROWS)) + 1, SELECTION_FOLD_COUNT)
+    with show_progress(fold_count * len(learners), "fits") as report_progress:
+        for fold in range(fold_count):
+            training, validation = TrainingSet(sample[folds != fold]), sample[folds == fold]
             for actions, learner in zip(choices, learners, strict=True):
-                actions[in_fold] = choose_actions(learner(training).policy, validation)
-            is_validated |= in_fold
+                actions[folds == fold] = choose_actions(learner(training).policy, validation)
+                report_progress(1)
+    is_validated = folds < fold_count
     evaluator = PolicyEvaluator(sample[is_validated])
     targets = [np.array(sample.labels, object)[actions[is_validated]] for actions in choices]
     results = list(map(evaluator.evaluate, targets))

@@ -12,7 +12,6 @@ from cb_core.validation import format_value
 
 ACTION_COLUMN = "action"
 ACTION_COLUMN_PREFIX = "policy_"  # for a table that already has such a column
-INTEGER_CONTEXT_COLUMN = "context"
 
 
 def extract_named_contexts(

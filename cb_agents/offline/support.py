@@ -69,10 +69,14 @@ class SupportReport(NamedTuple):
 
 
 class SupportChecker:
-    """Checks any number of policies against one shuffled log."""
+    """Checks any number of policies against one shuffled log.
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    Args:
+        scan_count: how many such logs are scanned for one estimate, as the positions of a slate.
+    """
+
+    def __init__(self, log: Log, scan_count: int = 1) -> None:
+        self._log, self._search_cost = log, math.log(scan_count)
         max_count = MAX_SCANNED_ELEMENTS // (log.dense_feature_count + 1)
         head = log[: int(np.clip(max_count, *SCANNED_ROW_LIMITS))]
         self._rows = find_independent_rows(head.clusters, head.actions, head.probabilities)
@@ -158,6 +162,7 @@ class SupportChecker:
             gap = scanner.find_gap(
                 mass.weights[rows] * self._row_weights, mass.totals[rows] * self._row_weights
             )
+            gap = gap._replace(evidence=gap.evidence - self._search_cost)
             reports.append(_report_gaps([(gap, mass.totals[rows], "the policy's actions")]))
         return max(reports, key=lambda report: (report.is_conclusive, report.missing_mass))
 

@@ -28,7 +28,8 @@ def format_signed(value: float) -> str:
 
 
 def format_percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < abs(share) < 0.095 or 0.995 < share < 1 else f"{share:.0%}"
+    needs_decimal = 0 < abs(share) < 0.095 or 0.995 < share < 1
+    return f"{share:,.{int(needs_decimal)}%}".replace("-", "−")
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,16 +13,28 @@ from cb_core.labels import format_label
 STRING_DTYPE = pd.ArrowDtype(pa.string())  # one buffer per column, not one object per cell
 
 _FORMULA_PREFIXES = "=", "+", "-", "@"
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
+_CONTROL_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|FFF[EF])_")
 _FORMULA_ESCAPE = re.compile(r"^'(?=\s*[=+@-])")
 
 
-def escape_formula(cell: Any) -> Any:
+def escape_formula(cell: object) -> object:
     """Prefix `'` to a string that a spreadsheet would evaluate. `normalize_cell` removes it."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_PREFIXES)
-    return f"'{cell}" if is_formula else cell
+    return f"'{cell}" if is_formula and not _NEGATIVE_NUMBER.fullmatch(str(cell)) else cell
 
 
-def normalize_cell(cell: Any) -> str:
+def escape_control_characters(text: str) -> str:
+    """Write the characters that XML forbids as a workbook does: `_x000B_`."""
+    return _CONTROL_CHARACTER.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
+
+
+def restore_control_characters(text: str) -> str:
+    return _CONTROL_ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
+
+
+def normalize_cell(cell: object) -> str:
     """Return a cell's text in NFC form, without padding, no-break spaces or a formula escape."""
     text = cell if isinstance(cell, str) else format_label(cell)
     if not text.isascii():

@@ -57,6 +57,17 @@ class FeatureTable(NamedTuple):
     dropped_frame: pd.DataFrame
     dropped: dict[str, str]  # the reason for each column of `dropped_frame`
     notes: tuple[str, ...]  # what the file reader assumed or skipped
+    source_indices: dict[str, int]  # of each column, in the table of raw cells
+
+    def drop_columns(self, reasons: dict[str, str]) -> "FeatureTable":
+        """Return the table with the columns that have `reasons` moved to `dropped_frame`."""
+        return self._replace(
+            frame=self.frame.drop(columns=list(reasons)),
+            column_types={k: v for k, v in self.column_types.items() if k not in reasons},
+            details={k: v for k, v in self.details.items() if k not in reasons},
+            dropped_frame=self.dropped_frame.join(self.frame[list(reasons)]),
+            dropped=self.dropped | reasons,
+        )
 
     def format_summary(self) -> str:
         lines = [
@@ -83,7 +94,8 @@ def parse_features(
     """
     kept_indices = find_columns(frame, keep)
     used, dropped = {}, {}
-    for index, name in enumerate(_create_unique_names(frame)):
+    indices = {name: index for index, name in enumerate(_create_unique_names(frame))}
+    for name, index in indices.items():
         column = _parse_column(frame.iloc[:, index], is_kept=index in kept_indices)
         if drop_constant and not column.drop_reason and _is_constant(column):
             column = column._replace(drop_reason="constant")
@@ -98,6 +110,7 @@ def parse_features(
         _create_frame(dropped, len(frame)),
         {name: column.drop_reason for name, column in dropped.items()},
         tuple(frame.attrs.get("notes", ())),
+        indices,
     )
 
 

@@ -62,9 +62,10 @@ def check_cells(column: pd.Series, is_valid: BoolArray, expected: str) -> None:
 
 
 def format_cell_location(column: pd.Series, row_index: int) -> str:
+    if column.attrs.get("is_partial"):  # only the index knows the position in the file
+        return f"column {column.name!r}, {column.index.name} {column.index[row_index]}"
     line = f" (line {column.index[row_index]})" if column.index.name == "line" else ""
-    row_number = column.attrs.get("first_row_index", 0) + row_index + 1
-    return f"column {column.name!r}, row {row_number}{line}"
+    return f"column {column.name!r}, row {row_index + 1}{line}"
 
 
 def format_names(names: Sequence[str], limit: int = 40) -> str:

@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from cb_core.arrays import MAX_CHUNK_ELEMENTS
+from cb_core.arrays import MAX_CHUNK_ELEMENTS, IntArray
 from cb_core.tables import layout
 from cb_core.tables.columns import is_identifier_name, normalize_column_name
 from cb_core.tables.layout import Rows
@@ -24,43 +24,62 @@ MAX_CELL_LENGTH = 2**31 - 1  # replaces the csv module's default limit of 131,07
 STRAY_QUOTE_ROW_FRACTION = 0.8  # of quoted lines that are complete rows, to report a stray quote
 MIN_STRAY_QUOTE_SEPARATORS = 6  # in those lines; fewer occur in ordinary multi-line text
 
-TextColumns = Sequence[Any] | None
+TextColumns = Sequence[object] | None
 
 
-def parse_delimited(data: bytes, text_columns: TextColumns = None) -> pd.DataFrame:
-    """Parse UTF-8 text with "\\n" line ends. The index is each row's line number.
-
-    Sets `attrs["decimal"]`, as `cb_core.tables.numbers` describes it. `text_columns` is as in
-    `read_table`.
-    """
+@contextmanager
+def _allow_long_cells() -> Iterator[None]:
     previous_limit = csv.field_size_limit(MAX_CELL_LENGTH)
     try:
-        separator = _infer_separator(data)
-        head = list(itertools.islice(_iterate_records(data, separator), layout.HEAD_ROW_COUNT))
-        names, first_data_row = layout.find_header([_strip_cells(cells) for _, cells in head])
-        first_line = head[first_data_row][0].start
-        string_schema = _create_schema(len(names))
-        head_rows = [cells for _, cells in head[first_data_row:] if len(cells) == len(names)]
-        head_table = _convert_rows(head_rows, string_schema)
-        decimal = "." if separator == "," else infer_decimal_mark(head_table.columns) or "."
-        schema = _infer_schema(head_table, names, decimal, text_columns)
-        parsed = _parse_regular_rows(data, separator, first_line, schema, decimal)
-        if parsed is None and schema != string_schema:
-            parsed = _parse_regular_rows(data, separator, first_line, string_schema, decimal)
-        table, lines = parsed or _parse_irregular_rows(data, separator, first_line, len(names))
+        yield
     finally:
         csv.field_size_limit(previous_limit)
-    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
-    frame.columns, frame.index = names, pd.Index(lines, name="line")
-    string_columns = [
-        column if column.type == pa.string() else head_column
-        for column, head_column in zip(table.columns, head_table.columns, strict=True)
-    ]
-    if separator != ",":
-        frame.attrs["decimal"] = infer_decimal_mark(string_columns)
-    elif b'"' in data:  # a decimal comma must be quoted
-        frame.attrs["decimal"] = infer_decimal_mark(string_columns) or "."
-    return frame
+
+
+class DelimitedParser:
+    """Parses UTF-8 text with "\\n" line ends, whose layout it infers from the first lines.
+
+    Args:
+        data: the text, or its beginning.
+        text_columns: as in `read_table`.
+    """
+
+    @_allow_long_cells()
+    def __init__(self, data: bytes, text_columns: TextColumns = None) -> None:
+        self._separator = separator = _infer_separator(data)
+        head = list(itertools.islice(_iterate_records(data, separator), layout.HEAD_ROW_COUNT))
+        names, first_data_row = layout.find_header([_strip_cells(cells) for _, cells in head])
+        self._names, self._first_line = names, head[first_data_row][0].start
+        head_rows = [cells for _, cells in head[first_data_row:] if len(cells) == len(names)]
+        self._head = _convert_rows(head_rows, _create_schema(len(names)))
+        self._decimal = "." if separator == "," else infer_decimal_mark(self._head.columns) or "."
+        self._schema = _infer_schema(self._head, names, self._decimal, text_columns)
+        self._file_decimal: str | None = None
+
+    @_allow_long_cells()
+    def parse_rows(self, data: bytes, line_offset: int = 0) -> pd.DataFrame:
+        """Parse the text after `line_offset` lines. The index is each row's line number.
+
+        Sets `attrs["decimal"]`, as `cb_core.tables.numbers` describes it.
+        """
+        separator, string_schema = self._separator, self._head.schema
+        first_line = max(self._first_line - line_offset, 1)
+        parsed = _parse_regular_rows(data, separator, first_line, self._schema, self._decimal)
+        if parsed is None and self._schema != string_schema:
+            parsed = _parse_regular_rows(data, separator, first_line, string_schema, self._decimal)
+        table, lines = parsed or _parse_irregular_rows(
+            data, separator, first_line, len(self._names), line_offset
+        )
+        frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+        frame.columns, frame.index = self._names, pd.Index(lines, name="line") + line_offset
+        string_columns = [
+            column if column.type == pa.string() else head_column
+            for column, head_column in zip(table.columns, self._head.columns, strict=True)
+        ]
+        if separator != "," or b'"' in data:  # a decimal comma must be quoted
+            self._file_decimal = self._file_decimal or infer_decimal_mark(string_columns)
+            frame.attrs["decimal"] = self._file_decimal or ("." if separator == "," else None)
+        return frame
 
 
 def _iterate_lines(data: bytes) -> Iterator[str]:
@@ -123,7 +142,7 @@ def _infer_schema(
 
 def _parse_regular_rows(
     data: bytes, separator: str, first_line: int, schema: pa.Schema, decimal: str
-) -> tuple[pa.Table, Any] | None:
+) -> tuple[pa.Table, Sequence[int] | IntArray] | None:
     """Parse with Arrow, which is much faster. Return None unless each line is a row of `schema`."""
     has_quotes = b'"' in data
     if has_quotes and f'{separator} "'.encode() in data:  # Arrow would keep such quotes
@@ -157,8 +176,8 @@ def _replace_empty_with_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _parse_irregular_rows(
-    data: bytes, separator: str, first_line: int, width: int
-) -> tuple[pa.Table, Any]:
+    data: bytes, separator: str, first_line: int, width: int, line_offset: int
+) -> tuple[pa.Table, Sequence[int] | IntArray]:
     """Parse rows that may lack their last cells, or span several lines."""
     schema, tables, line_numbers, multiline_records = _create_schema(width), [], [], []
     rows: Rows = []
@@ -170,7 +189,7 @@ def _parse_irregular_rows(
             multiline_records.append(lines)
         if len(cells) != width:
             if any(_strip_cells(cells[width:])):
-                overlong_line = lines.start
+                overlong_line = lines.start + line_offset
                 break
             cells = (cells + [""] * width)[:width]
         rows.append(cells)
@@ -178,7 +197,7 @@ def _parse_irregular_rows(
         if len(rows) * width >= MAX_CHUNK_ELEMENTS:
             tables.append(_convert_rows(rows, schema))
             rows = []
-    _check_quotes(data, separator, width, multiline_records)
+    _check_quotes(data, separator, width, multiline_records, line_offset)
     if overlong_line is not None:
         raise ValueError(
             f"line {overlong_line} has more cells than the {width} of the header; "
@@ -192,7 +211,9 @@ def _convert_rows(rows: Rows, schema: pa.Schema) -> pa.Table:
     return pa.table(columns, schema=schema) if rows else schema.empty_table()
 
 
-def _check_quotes(data: bytes, separator: str, width: int, records: list[range]) -> None:
+def _check_quotes(
+    data: bytes, separator: str, width: int, records: list[range], line_offset: int
+) -> None:
     """Reject multi-line `records` that result from an unintended opening quote."""
     if not records:
         return
@@ -203,17 +224,18 @@ def _check_quotes(data: bytes, separator: str, width: int, records: list[range])
         try:
             list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
         except csv.Error as error:
-            raise ValueError(_format_stray_quote(record)) from error
+            raise ValueError(_format_stray_quote(record, line_offset)) from error
         line_count += len(lines)
         complete_row_count += sum(line.count(separator) == width - 1 for line in lines)
     if (
         complete_row_count > STRAY_QUOTE_ROW_FRACTION * line_count
         and complete_row_count * (width - 1) >= MIN_STRAY_QUOTE_SEPARATORS
     ):
-        raise ValueError(_format_stray_quote(max(records, key=len)))
+        raise ValueError(_format_stray_quote(max(records, key=len), line_offset))
 
 
-def _format_stray_quote(record: range) -> str:
+def _format_stray_quote(record: range, line_offset: int) -> str:
+    record = range(record.start + line_offset, record.stop + line_offset)
     return (
         f"line {record.start} has an opening quote that makes lines {record.start} to {record[-1]} "
         "one row; remove the quote, or enclose its cell in quotes and double it"

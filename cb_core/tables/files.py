@@ -1,11 +1,10 @@
-"""Reading and writing of table files."""
+"""Reading of table files."""
 
 import bz2
 import codecs
 import csv
 import gzip
 import io
-import json
 import lzma
 import math
 import os
@@ -20,11 +19,12 @@ from typing import IO, Any
 
 import charset_normalizer
 import pandas as pd
+import pyarrow as pa
 
-from cb_core.atomic import FilePath, write_atomically
+from cb_core.atomic import FilePath
 from cb_core.tables import layout
-from cb_core.tables.cells import STRING_DTYPE, escape_formula, normalize_cell
-from cb_core.tables.delimited import TextColumns, parse_delimited
+from cb_core.tables.cells import STRING_DTYPE, normalize_cell, restore_control_characters
+from cb_core.tables.delimited import DelimitedParser, TextColumns
 from cb_core.tables.json_lines import parse_json_records
 from cb_core.validation import format_value
 
@@ -35,6 +35,7 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 PARQUET_SUFFIXES = ".parquet", ".pq"
 EXCEL_SUFFIXES = ".xlsx", ".xlsm"
+UNSUPPORTED_SUFFIXES = ".xls", ".ods"
 JSON_SUFFIXES = ".jsonl", ".ndjson", ".json"
 PARSE_ERRORS = (
     ValueError,
@@ -83,26 +84,6 @@ def read_table(
     return frame
 
 
-def write_table(frame: pd.DataFrame, path: FilePath) -> None:
-    """Write atomically, without the index, in the format of the suffix; by default CSV.
-
-    In CSV and xlsx, text that a spreadsheet would evaluate as a formula is escaped.
-    """
-    suffix = Path(path).suffix.lower()
-    format_suffix = Path(Path(path).stem).suffix.lower() if suffix in (*OPENERS, ".zip") else suffix
-    if format_suffix != suffix and format_suffix in PARQUET_SUFFIXES + EXCEL_SUFFIXES:
-        raise ValueError(f"cannot write {path}: {format_suffix} is compressed; omit {suffix}")
-    with write_atomically(path) as temporary_path:
-        if format_suffix in PARQUET_SUFFIXES:
-            frame.rename(columns=str).to_parquet(temporary_path, index=False)
-        elif format_suffix in JSON_SUFFIXES:
-            _write_json_lines(frame, temporary_path)
-        elif format_suffix in EXCEL_SUFFIXES:
-            _escape_formulas(frame).to_excel(temporary_path, index=False, engine="openpyxl")
-        else:
-            _escape_formulas(frame).to_csv(temporary_path, index=False)
-
-
 @contextmanager
 def open_decompressed(path: FilePath) -> Iterator[tuple[IO[bytes], str]]:
     """Yield a binary stream of the decompressed contents, and the suffix of their format.
@@ -128,7 +109,7 @@ def open_decompressed(path: FilePath) -> Iterator[tuple[IO[bytes], str]]:
 def open_text(path: FilePath, encoding: str | None = None) -> IO[str]:
     """Return a file's text, decompressed and decoded as `read_table` does it."""
     with open_decompressed(path) as (stream, _):
-        data = _read_as_utf8(stream, encoding, notes=[])
+        data = convert_to_utf8(_read_bytes(stream), encoding, notes=[])
     return io.TextIOWrapper(io.BytesIO(data), "utf-8")
 
 
@@ -144,38 +125,47 @@ def _parse_stream(
     stream: IO[bytes], suffix: str, encoding: str | None, text_columns: TextColumns
 ) -> pd.DataFrame:
     notes: list[str] = []
-    if suffix in (".xls", ".ods"):
+    if suffix in UNSUPPORTED_SUFFIXES:
         raise ValueError(f"{suffix} is not supported; save it as .xlsx or .csv")
     if suffix in PARQUET_SUFFIXES:
         frame = _parse_parquet(_read_bytes(stream))
     elif suffix in EXCEL_SUFFIXES:
         frame = layout.remove_non_data(_parse_workbook(_read_bytes(stream), notes), notes)
     else:
-        data = _read_as_utf8(stream, encoding, notes)
+        data = convert_to_utf8(_read_bytes(stream), encoding, notes)
         if not data or data.isspace():
             raise ValueError("it is empty")
-        if suffix in JSON_SUFFIXES or re.match(rb'\s*\{\s*"', data):
+        if is_json(data, suffix):
             frame = parse_json_records(data)
         else:
-            frame = layout.remove_non_data(parse_delimited(data, text_columns), notes)
+            frame = layout.remove_non_data(
+                DelimitedParser(data, text_columns).parse_rows(data), notes
+            )
     if frame.empty:
         raise ValueError("it has no rows")
     frame.attrs["notes"] = notes
     return frame
 
 
+def is_json(data: bytes, suffix: str) -> bool:
+    return suffix in JSON_SUFFIXES or re.match(rb'\s*\{\s*"', data) is not None
+
+
+def check_file_size(byte_count: int) -> None:
+    if byte_count > MAX_FILE_BYTES:
+        raise ValueError(f"it exceeds the limit of {MAX_FILE_BYTES:,} bytes; use fewer rows")
+
+
 def _read_bytes(stream: IO[bytes]) -> bytes:
     buffer = io.BytesIO()
     while chunk := stream.read(READ_CHUNK_BYTES):
-        if buffer.tell() + len(chunk) > MAX_FILE_BYTES:
-            raise ValueError(f"it exceeds the limit of {MAX_FILE_BYTES:,} bytes; use fewer rows")
+        check_file_size(buffer.tell() + len(chunk))
         buffer.write(chunk)
     return buffer.getvalue()
 
 
-def _read_as_utf8(stream: IO[bytes], encoding: str | None, notes: list[str]) -> bytes:
+def convert_to_utf8(data: bytes, encoding: str | None, notes: list[str]) -> bytes:
     """Return the text as UTF-8, without a byte-order mark and with "\\n" line ends."""
-    data = _read_bytes(stream)
     if encoding is None:
         encoding = _detect_encoding(data)
         if encoding == "cp1252":
@@ -208,12 +198,21 @@ def _detect_encoding(data: bytes) -> str:
 def _parse_parquet(data: bytes) -> pd.DataFrame:
     import pyarrow.parquet
 
-    table = pyarrow.parquet.ParquetFile(io.BytesIO(data)).read(use_threads=False)
-    while any(pyarrow.types.is_struct(field.type) for field in table.schema):
+    return convert_arrow_table(
+        pyarrow.parquet.ParquetFile(io.BytesIO(data)).read(use_threads=False)
+    )
+
+
+def convert_arrow_table(table: pa.Table) -> pd.DataFrame:
+    while any(pa.types.is_struct(field.type) for field in table.schema):
         table = table.flatten()
     # Integers with nulls would otherwise become floats, which merges long ids.
     frame = table.to_pandas(integer_object_nulls=True, ignore_metadata=True)
     return frame.drop(columns=frame.filter(regex=r"^__index_level_\d+__$").columns)
+
+
+def _read_workbook_cell(cell: object) -> str:
+    return normalize_cell(restore_control_characters(cell) if isinstance(cell, str) else cell)
 
 
 def _parse_workbook(data: bytes, notes: list[str]) -> pd.DataFrame:
@@ -234,27 +233,9 @@ def _parse_workbook(data: bytes, notes: list[str]) -> pd.DataFrame:
     sheet_name = max(sheets, key=lambda name: sheets[name].size)
     if len(sheets) > 1:
         notes.append(f"read the largest of {len(sheets)} sheets, {sheet_name!r}")
-    cells = sheets[sheet_name].map(normalize_cell, na_action="ignore").fillna("")
+    cells = sheets[sheet_name].map(_read_workbook_cell, na_action="ignore").fillna("")
     cells = cells.loc[:, (cells != "").any()]
     names, first_data_row = layout.find_header(cells[: layout.HEAD_ROW_COUNT].to_numpy().tolist())
     frame = cells.mask(cells == "")[first_data_row:].astype(STRING_DTYPE)
     frame.columns, frame.index = names, (frame.index + 1).rename("line")
     return frame
-
-
-def _escape_formulas(frame: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.rename(columns=escape_formula)
-    for index, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biuf":
-            cells = [escape_formula(cell) for cell in frame.iloc[:, index]]
-            frame.isetitem(index, pd.Series(cells, frame.index, dtype=object))
-    return frame
-
-
-def _write_json_lines(frame: pd.DataFrame, path: Path) -> None:
-    """Write floats exactly; `DataFrame.to_json` rounds them to 15 digits."""
-    if path.suffix.lower() == ".zip":
-        raise ValueError(f"cannot write {path.name}: compress JSON Lines as .gz, .bz2 or .xz")
-    records = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    with OPENERS.get(path.suffix.lower(), open)(path, "wt", encoding="utf-8") as stream:
-        stream.writelines(json.dumps(record, default=str) + "\n" for record in records)

@@ -13,10 +13,17 @@ from cb_core.validation import check_array_size, format_value
 _DECODER = json.JSONDecoder(parse_float=Decimal)  # keeps the labels 1.1 and 1.10 distinct
 
 
-def parse_json_records(data: bytes) -> pd.DataFrame:
-    """Return one row per object, with nested keys as "outer.inner"."""
+def parse_json_records(data: bytes, line_offset: int = 0) -> pd.DataFrame:
+    """Return one row per object, with nested keys as "outer.inner".
+
+    `line_offset` is the number of lines of the file before `data`.
+    """
     is_array = data.lstrip().startswith(b"[")
-    records = enumerate(_DECODER.decode(data.decode()), 1) if is_array else _iterate_lines(data)
+    records = (
+        enumerate(_DECODER.decode(data.decode()), 1)
+        if is_array
+        else _iterate_lines(data, line_offset)
+    )
     position_name = "item" if is_array else "line"
     row_limit = data.count(b"{" if is_array else b"\n") + 1
     columns: dict[str, list[Any]] = {}
@@ -38,8 +45,8 @@ def parse_json_records(data: bytes) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.Index(positions, name=position_name), dtype=object)
 
 
-def _iterate_lines(data: bytes) -> Iterator[tuple[int, Any]]:
-    for line_number, line in enumerate(io.BytesIO(data), 1):
+def _iterate_lines(data: bytes, line_offset: int) -> Iterator[tuple[int, Any]]:
+    for line_number, line in enumerate(io.BytesIO(data), line_offset + 1):
         if line.strip():
             try:
                 yield line_number, _DECODER.decode(line.decode())

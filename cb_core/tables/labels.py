@@ -45,9 +45,28 @@ def parse_labels(column: pd.Series, case_sensitive: bool = False) -> Labels:
     Labels(codes=array([ 1,  0,  1, -1,  1]), names=['none', 'push'], merged={'Push': 'push'})
     """
     codes, spellings = factorize_cells(column)
-    counts = dict(zip(spellings, np.bincount(codes[codes >= 0]).tolist(), strict=True))
+    counts = _count_codes(codes, spellings)
     labels = merge_spellings(counts, case_sensitive or is_identifier_name(column.name))
     return labels._replace(codes=np.append(labels.codes, -1)[codes])
+
+
+def count_spellings(column: pd.Series) -> dict[str, int]:
+    """Return the number of rows of each distinct text."""
+    return _count_codes(*factorize_cells(column))
+
+
+def _count_codes(codes: IntArray, spellings: list[str]) -> dict[str, int]:
+    return dict(zip(spellings, np.bincount(codes[codes >= 0]).tolist(), strict=True))
+
+
+def match_spellings(spellings: list[str], labels: list[str]) -> dict[str, int]:
+    """Return the index of the label that each typed spelling stands for, if there is just one."""
+    indices = {label: index for index, label in enumerate(labels)}
+    matches = {text: indices[text] for text in spellings if text in indices}
+    for group in _group_spellings(dict.fromkeys([*labels, *spellings], 1), case_sensitive=False):
+        if len(found := [indices[text] for text in group if text in indices]) == 1:
+            matches |= dict.fromkeys(group, found[0])
+    return matches
 
 
 def merge_spellings(counts: Mapping[str, int], case_sensitive: bool = False) -> Labels:

@@ -42,7 +42,18 @@ def find_header(rows: Rows) -> Header:
 
 
 def remove_non_data(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Remove empty unnamed columns, empty rows, repeated headers and a final row of totals.
+    """Remove empty unnamed columns, and the rows that `remove_non_data_rows` does."""
+    frame = remove_non_data_rows(frame, notes, may_have_totals=True)
+    if frame.empty:
+        raise ValueError("it has a header but no rows")
+    is_column_used = frame.notna().to_numpy().any(axis=0) | (frame.columns != "")
+    return frame if is_column_used.all() else frame.loc[:, is_column_used]
+
+
+def remove_non_data_rows(
+    frame: pd.DataFrame, notes: list[str], may_have_totals: bool
+) -> pd.DataFrame:
+    """Remove empty rows, repeated headers and a final row of totals.
 
     Appends to `notes` whenever it removes a row that has content.
     """
@@ -52,14 +63,11 @@ def remove_non_data(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     if len(repeated_headers):
         is_data[repeated_headers] = False
         notes.append(f"skipped the repeated header on line {frame.index[repeated_headers[0]]}")
-    if not is_data.any():
-        raise ValueError("it has a header but no rows")
-    last_row = int(np.flatnonzero(is_data)[-1])
-    if _is_total_row(frame, last_row, int(is_filled[last_row].argmax())):
-        is_data[last_row] = False
-        notes.append(f"skipped the row of totals on line {frame.index[last_row]}")
-    is_column_used = is_filled.any(axis=0) | (frame.columns != "")
-    frame = frame if is_column_used.all() else frame.loc[:, is_column_used]
+    if may_have_totals and is_data.any():
+        last_row = int(np.flatnonzero(is_data)[-1])
+        if _is_total_row(frame, last_row, int(is_filled[last_row].argmax())):
+            is_data[last_row] = False
+            notes.append(f"skipped the row of totals on line {frame.index[last_row]}")
     return frame if is_data.all() else frame[is_data]
 
 
