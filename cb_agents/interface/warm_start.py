@@ -10,6 +10,7 @@ from cb_agents.interface.action import ActionIndices
 from cb_agents.interface.matching import Labels, extend_labels, find_labels
 from cb_core.arrays import BoolArray, FloatArray, IntArray
 from cb_core.inputs import Candidates, ContextBatch
+from cb_core.validation import format_value
 
 
 class LoggedRounds(Protocol):
@@ -44,6 +45,11 @@ class MatchedRounds(NamedTuple):
 
 def match_log(log: LoggedRounds, n_actions: int | None, labels: Labels | None) -> MatchedRounds:
     """Express the rounds of `log` in the actions of an agent with `n_actions` and `labels`."""
+    if not hasattr(log, "raw_contexts"):
+        raise TypeError(
+            f"log must be a Log of single actions, not {format_value(log)}; slates need a "
+            "SlateAgent, and continuous actions a ContinuousAgent"
+        )
     indices = log.actions.view(ActionIndices)
     if log.candidates is not None:
         masks = log.masks if isinstance(log.candidates, np.ndarray) else None

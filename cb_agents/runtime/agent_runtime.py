@@ -18,6 +18,7 @@ from cb_core.features import CandidateSet, FeatureEncoder, RowBuffer, get_row
 from cb_core.features.batches import slice_batch
 from cb_core.features.candidates import parse_candidates, wrap_candidate
 from cb_core.features.matrices import Matrix
+from cb_core.features.records import RawRecord, has_immutable_values, is_same_record
 from cb_core.features.rows import compute_offsets
 from cb_core.inputs import Array, Context
 from cb_core.rounds import NO_FEATURE_ROWS, NO_INDICES, NO_MASKS, NO_ROWS, RoundBatch, RoundLayout
@@ -60,8 +61,9 @@ class AgentRuntime:
         self.context_encoder: Any = None
         self.candidate_encoder: FeatureEncoder | None = None
         self._checks_names = True
-        # The last action, if its candidate is still in the buffer and needs no fit.
+        # The last action and a copy of its context, while their rows are buffered and need no fit.
         self._buffered_action: Action | None = None
+        self._buffered_context: RawRecord | None = None
 
     def allow_new_feature_names(self) -> None:
         self._checks_names = False
@@ -182,7 +184,7 @@ class AgentRuntime:
         return is_new
 
     def _write_actions(self, candidates: CandidateSet | None, mask: BoolArray | None) -> bool:
-        is_new, self._buffered_action = False, None
+        is_new, self._buffered_action, self._buffered_context = False, None, None
         if candidates is not None and self.candidate_encoder is not None:
             if candidates.size > self.layout.action_count:
                 self._grow_learner(candidates.size)
@@ -239,12 +241,15 @@ class AgentRuntime:
         if self.learner is None:
             with self._initialize(context, candidates):
                 return self.sample_action(context, candidates, mask)
-        is_new = False
-        if not (candidates is mask is self.candidate_encoder is None):
-            is_new = self._write_actions(candidates, mask)
-        self.encoder.write_context(context, buffer := self._context_buffer)
-        if buffer.is_reallocated:
-            self._load_buffers()
+        is_reusable = True
+        if candidates is mask is self.candidate_encoder is None:
+            self.encoder.write_context(context, buffer := self._context_buffer)
+            if buffer.is_reallocated:
+                self._load_buffers()
+        else:
+            is_reusable = not self._write_round(context, candidates, mask) and mask is None
+            if candidates is not None and type(context) is dict and has_immutable_values(context):
+                self._buffered_context = context.copy()
         index, probability = self.kernels.act_once(0 if mask is None else 1)
         if index == STATUS_INVALID_CONTEXT:
             self._raise_context_error(context)
@@ -252,7 +257,7 @@ class AgentRuntime:
         action.probability = probability
         if self._has_sampling_state:
             action.sampling_state = self.loop.sampling_state.copy()
-        self._buffered_action = None if is_new or mask is not None else action
+        self._buffered_action = action if is_reusable else None
         return action
 
     def update(
@@ -264,11 +269,13 @@ class AgentRuntime:
         weight: float,
     ) -> None:
         index, mask = +action, None
-        if (
-            action is not self._buffered_action
-            or self.encoder.write_context(context, self._context_buffer)
-            or self._context_buffer.is_reallocated
+        is_loaded, buffered_context = action is self._buffered_action, self._buffered_context
+        if is_loaded and (
+            buffered_context is None or not is_same_record(context, buffered_context)
         ):
+            buffer, self._buffered_context = self._context_buffer, None
+            is_loaded = not (self.encoder.write_context(context, buffer) or buffer.is_reallocated)
+        if not is_loaded:
             chosen = None if action.candidate is None else wrap_candidate(action.candidate)
             if self.learner is None:
                 with self._initialize(context, chosen):

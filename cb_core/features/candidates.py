@@ -10,7 +10,15 @@ import numpy as np
 from cb_core.arrays import FloatArray
 from cb_core.features import columns, matrices
 from cb_core.features.matrices import Matrix, is_sparse
-from cb_core.features.records import RawRecord, check_record, convert_to_dict, is_named, is_pandas
+from cb_core.features.records import (
+    IMMUTABLE_TYPES,
+    RawRecord,
+    check_record,
+    convert_to_dict,
+    has_immutable_values,
+    is_named,
+    is_pandas,
+)
 from cb_core.features.rows import slice_rows
 from cb_core.inputs import ActionId, Candidates
 from cb_core.rounds import FeatureRows
@@ -18,7 +26,6 @@ from cb_core.validation import format_value
 
 MAX_CANDIDATES = 10**6  # of one round
 DICT_TYPE, COMMON_ID_TYPES = frozenset({dict}), frozenset({str, int})
-IMMUTABLE_TYPES = frozenset({float, int, bool, str, type(None), np.float64, np.int64, np.str_})
 
 create_tuple = tuple.__new__  # builds a `NamedTuple` without running its Python constructor
 Features = list[RawRecord] | Matrix | None  # of all candidates; None if they have only ids
@@ -65,7 +72,7 @@ class CandidateSet:
             row = FeatureRows._make(map(np.array, slice_rows(features.rows, index, index + 1)))
             return Candidate(candidate_id, Matrix(row, features.width))
         record = features[index].copy()
-        if not IMMUTABLE_TYPES.issuperset(map(type, record.values())):
+        if not has_immutable_values(record):
             record = {name: _copy_value(value) for name, value in record.items()}
         return create_tuple(Candidate, (candidate_id, record))
 

@@ -29,6 +29,7 @@ BOOLEAN_STRINGS = {"true": 1, "false": 0}
 MIN_TEXT_BYTES = 18  # in UTF-8: about three English words, or six Chinese characters
 GENERATED_ID_PATTERN = re.compile(r"[!-/:-~]*[0-9][!-~]*")  # ASCII with a digit and without spaces
 MAX_GENERATED_ID_LENGTH = 256
+IMMUTABLE_TYPES = frozenset({float, int, bool, str, type(None), np.float64, np.int64, np.str_})
 BOOLEAN_TYPES, INTEGER_TYPES = (bool, np.bool_), (int, np.integer)
 REAL_TYPES = *BOOLEAN_TYPES, *INTEGER_TYPES, float, np.floating
 
@@ -76,6 +77,16 @@ def convert_to_dict(context: Any) -> RawRecord:
     raise TypeError(
         f"expected named features (a dict, a pandas row or a string), not {format_value(context)}"
     )
+
+
+def has_immutable_values(record: RawRecord) -> bool:
+    """Return whether a shallow copy of `record` is unaffected by later changes to it."""
+    return IMMUTABLE_TYPES.issuperset(map(type, record.values()))
+
+
+def is_same_record(context: object, record: RawRecord) -> bool:
+    """Return whether `context` is a dict that equals `record`, whose values are immutable."""
+    return type(context) is dict and has_immutable_values(context) and context == record
 
 
 def check_unique_names(names: list[object]) -> None:

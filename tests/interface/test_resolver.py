@@ -1,5 +1,6 @@
 """Ids, labels and masks are resolved alike by every call, and overridden methods always run."""
 
+import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -83,6 +84,17 @@ def test_action_is_learned_after_other_calls_have_used_the_buffers():
                 agent.probabilities({"hour": 1}, ["y", "z"])
             agent.observe(context, action, action.id == "a3")
     np.testing.assert_array_equal(*(agent.mean_rewards(context, items) for agent in agents))
+
+
+def test_context_that_changes_between_act_and_observe_is_learned_as_observed():
+    agents = [SquareCB(seed=0), SquareCB(seed=0)]
+    for t in range(400):
+        for is_copied, agent in enumerate(agents):
+            context = {"city": "Oslo"} | ({"tags": ["a"]} if t % 2 else {})
+            action = agent.act(context, ["a", "b"])
+            context["tags"].append(f"t{t % 3}") if t % 2 else context.update(city=f"c{t % 3}")
+            agent.observe(context, copy.copy(action) if is_copied else action, action == t % 3)
+    np.testing.assert_array_equal(*(agent.mean_rewards(context, ["a", "b"]) for agent in agents))
 
 
 class InvertedLinUCB(LinUCB):
