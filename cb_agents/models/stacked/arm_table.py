@@ -16,7 +16,7 @@ ID_NAMESPACE = hash_token("<id>=") >> TOKEN_BITS
 ID, ALL_FEATURES, CATEGORIES = range(3)
 KEY_COUNT, NO_KEY = 3, -1
 ARMS_PER_PLAY = 8  # a key needs one more recent play to become an arm per this many arms
-ROUNDS_PER_KEY = 100  # new keys are explored in full if they are no more frequent than this
+ROUNDS_PER_KEY = 500  # new keys are explored in full if they are no more frequent than this
 PRIOR_PLAY_COUNT = 50.0  # plays at which an arm's models get as much weight as the shared one
 UNPLAYED_COUNT = 0.25  # bounds the novelty of a key that has never been played
 
@@ -70,9 +70,9 @@ class ArmTable(State):
 
     @kernel
     def compute_coverage(self, kind: int) -> float:
-        """Return 1 if the distinct keys of this kind are few enough to explore, and else less."""
+        """Return 1 if the distinct keys of this kind are few enough to explore, and 0 for twice that."""
         budget = self.action_count + self.round_count / ROUNDS_PER_KEY
-        return (budget / max(self.distinct_counts[kind], budget)) ** 2
+        return min(max(2 - self.distinct_counts[kind] / budget, 0.0), 1.0)
 
     @noinline_kernel
     def find_arm(self, round: Round, action: int) -> int:

@@ -120,7 +120,7 @@ class StackedState(State):
             RoundSummary(layout.action_count, arm_limit),
         )
         self.mean_reward, self.is_cache_valid = 0.5, False
-        self.token_round, self.played_round = RoundView(), RoundView()
+        self.token_round = RoundView()
         self.all_arms = np.arange(arm_limit)
         self.played_action, self.index_token = np.zeros((2, 1), np.int64)
         self.token_value = np.ones(1)
@@ -312,7 +312,10 @@ class StackedState(State):
             self.load_arm(other)
             arm_means[other] = self.arm_stacker.predict_mean()
             summary.mean_sum += arm_means[other]
+        available_actions, self.played_action[0] = round.actions, action
+        round.actions = self.played_action
         self.crossed.predict(round, self.crossed_means[:1], self.crossed_deviations[:1])
+        round.actions = available_actions
         arm = summary.arms[0] = self.load_action(round, action, self.crossed_means[0])
         summary.prediction = self.predict_mean()
         summary.policy_mean = self.mean_reward
