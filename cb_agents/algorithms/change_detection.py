@@ -11,7 +11,7 @@ AVERAGING_WINDOW = 1000  # rounds
 CUSUM_SLACK, CUSUM_THRESHOLD, MAX_RESIDUAL = 0.25, 40.0, 2.0
 MIN_RESIDUAL_SCALE = 0.1  # smaller residuals do not indicate a change, however persistent
 WARMUP_ROUNDS = 250.0  # in which a new model's optimism is not a change
-RUN_FACTOR = 2.5  # exceeds the largest step of the sum
+RUN_FACTOR = 1.4  # the threshold over the sum that the longest run could reach
 RUN_DECAY = 0.01  # a round, of the length of the longest run
 
 
@@ -30,10 +30,11 @@ class DropDetector(State):
     cumulative_sum: float = stored("cumulative_sum")
     run_length: float = stored("run_length")  # of consecutive rewards below the mean
     max_run_length: float = stored("max_run_length")
+    max_step: float = stored("max_step")  # since the sum was last 0
 
     def __init__(self) -> None:
         self.round_count = self.mean_reward = self.residual_variance = 0.0
-        self.cumulative_sum = self.run_length = self.max_run_length = 0.0
+        self.cumulative_sum = self.run_length = self.max_run_length = self.max_step = 0.0
         self.warmup_end = WARMUP_ROUNDS
 
     @kernel
@@ -51,9 +52,11 @@ class DropDetector(State):
         if self.round_count <= self.warmup_end or self.max_run_length == 0:
             return False
         score = residual / max(math.sqrt(self.residual_variance), MIN_RESIDUAL_SCALE)
-        score = min(max(score, -MAX_RESIDUAL), MAX_RESIDUAL)
-        self.cumulative_sum = max(self.cumulative_sum - score - CUSUM_SLACK, 0.0)
-        if self.cumulative_sum < max(CUSUM_THRESHOLD, RUN_FACTOR * self.max_run_length):
+        step = -min(max(score, -MAX_RESIDUAL), MAX_RESIDUAL) - CUSUM_SLACK
+        self.max_step = max(self.max_step, step) if self.cumulative_sum > 0 else step
+        self.cumulative_sum = max(self.cumulative_sum + step, 0.0)
+        run_sum = self.max_run_length * self.max_step
+        if self.cumulative_sum < max(CUSUM_THRESHOLD, RUN_FACTOR * run_sum):
             return False
         self.warmup_end, self.cumulative_sum = self.round_count + WARMUP_ROUNDS, 0.0
         return True

@@ -72,10 +72,8 @@ class Prober(State):
         for i in range(len(actions)):
             total += rate * self.arm_weights[arms[i]]
         for i in range(len(actions)):
-            action = actions[i]
-            probabilities[action] = (probabilities[action] + rate * self.arm_weights[arms[i]]) / (
-                1 + total
-            )
+            weight = probabilities[actions[i]] + rate * self.arm_weights[arms[i]]
+            probabilities[actions[i]] = min(weight / (1 + total), 1.0)
 
     @kernel
     def add_round(self, arm: int, reward: float, mean_sum: float) -> None:
@@ -98,12 +96,13 @@ class Prober(State):
         ratio = min(max(prediction / max(policy_mean, 1e-9), MIN_MEAN_RATIO), 1.0)
         is_probe = probability < 0.5 or probability < 2 * weights[played]
         share = min(weights[played] / probability, 1.0) if is_probe else 0.0
-        factor = (IMPROVEMENT_FACTOR / ratio) ** (success * share)
+        improved_ratio = max(IMPROVEMENT_FACTOR, 2 * ratio)
+        factor = (improved_ratio / ratio) ** (success * share)
         for row in self.rows[: self.cell_count]:
             excess, margins = self.excess_weights[row], self.margins[row]
             if is_probe:
                 excess[played] = min((excess[played] + 1) * factor, MAX_WEIGHT) - 1
-                margins[played] = IMPROVEMENT_FACTOR - ratio
+                margins[played] = improved_ratio - ratio
             for arm in range(len(weights)):
                 weight = (excess[arm] + 1) / (1 + success * weights[arm] * margins[arm])
                 excess[arm] = max(weight - 1, 0.0)

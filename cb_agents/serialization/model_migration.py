@@ -54,6 +54,8 @@ def _create_new_fields(fields: Tree, arrays: Arrays) -> Tree:
     if fields.keys() == {"count", "means", "squared_deviations", "scales"}:
         zeros = np.zeros_like(read_array(fields["means"]))
         return {"recent_count": 0.0, "recent_means": zeros, "recent_squared_deviations": zeros}
+    if "max_run_length" in fields:
+        return {"max_step": 0.0}
     if fields.keys() == {"terms", "link"}:
         return {"novelty": {"mean_novelties": np.ones(NAMESPACE_COUNT)}}
     if fields.keys() >= {"model", "reward_scaler", "round_count"}:

@@ -18,6 +18,7 @@ MAX_NODE_COUNT, MAX_NODE_OUTPUTS = 1024, 2**15  # of one tree; the second is nod
 MIN_SPLIT_SIZE = 8
 SPLIT_COUNT, SPLIT_ATTEMPTS = 8, 3  # random splits that are compared; repeated if none has a gain
 SPLIT_SAMPLE_SIZE = 128  # rows on which they are compared
+IMPORTANT_NODE_COUNT = 128  # half of those splits reuse a column of this many top nodes
 REBUILD_FRACTION = 1 / 64  # of the stored rows that arrive between two rebuilt trees
 BASELINE_FRACTION = 0.5
 POOLED = 0  # the output for the rounds of all arms; arm a has the output a + 1
@@ -148,7 +149,7 @@ class Forest(State):
             rows, children[node] = order[starts[node] : stops[node]], 0
             is_divisible = len(rows) >= min_size and node_count + 2 <= len(children)
             for _ in range(SPLIT_ATTEMPTS if is_divisible and self.features.shape[1] else 0):
-                best = self.choose_split(rows)
+                best = self.choose_split(rows, (tree + TREE_COUNT - 1) % TREE_COUNT)
                 if best >= 0:
                     column, threshold = self.split_columns[best], self.split_thresholds[best]
                     middle = starts[node] + self.partition_rows(rows, column, threshold)
@@ -171,7 +172,7 @@ class Forest(State):
         return count
 
     @noinline_kernel
-    def choose_split(self, rows: IntArray) -> int:
+    def choose_split(self, rows: IntArray, previous_tree: int) -> int:
         """Draw splits, and return the index of the one that reduces variance most, or -1.
 
         The target of a row is a vector: its reward at `POOLED` and at its arm, and 0 elsewhere.
@@ -180,6 +181,10 @@ class Forest(State):
         sums, right_sums, right_weights = self.sums, self.right_sums, self.right_weights
         for k in range(SPLIT_COUNT):
             columns[k] = self.draw_index(self.features.shape[1])
+            node = self.draw_index(self.draw_index(IMPORTANT_NODE_COUNT) + 1)
+            node = min(node, self.children.shape[1] - 1)
+            if k % 2 and self.children[previous_tree, node]:
+                columns[k] = self.columns[previous_tree, node]
             first = self.features[rows[self.draw_index(len(rows))], columns[k]]
             second = self.features[rows[self.draw_index(len(rows))], columns[k]]
             thresholds[k], right_weights[k] = (first + second) / 2, 0.0
