@@ -153,6 +153,9 @@ class PolicyEvaluator:
         self._batch = Batch(self._log, self._model, is_streamed)
         self._mean_reward = float(np.average(log.rewards, weights=log.weights))
         self._has_binary_rewards = bool(np.isin(log.rewards, self._reward_range).all())
+        self._tails = intervals.ResidualTails.fit(
+            self._get_residuals(self._batch, self._mean_reward)
+        )
         self._functions: dict[int, tuple[AnyPolicy, Distributions]] = {}  # by the policy's address
 
     def evaluate(self, policy: AnyPolicy, baseline: AnyPolicy | None = None) -> Estimate:
@@ -203,7 +206,9 @@ class PolicyEvaluator:
             )
         ]
         inference = Inference(tally, reports, self._method, self._reward_range)
-        result = inference.compute_estimate(comparison.level, comparison.residual_sizes)
+        result = inference.compute_estimate(
+            comparison.level, comparison.residual_sizes, self._tails
+        )
         if self._log.has_estimated_probabilities:
             return result._replace(note=join_notes([result.note, ESTIMATED_PROPENSITY_NOTE]))
         return result

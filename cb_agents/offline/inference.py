@@ -44,10 +44,12 @@ class Inference:
         width = self._highest - self._lowest
         self._value_range = reward_range if len(reports) == 1 else (-width, width)
 
-    def compute_estimate(self, level: float, residual_sizes: FloatArray) -> Estimate:
+    def compute_estimate(
+        self, level: float, residual_sizes: FloatArray, tails: intervals.ResidualTails
+    ) -> Estimate:
         """Return the estimate. `level` is roughly the policy's value."""
         tally, notes = self._tally, [report.note for report in self._reports]
-        value, low, high = self._compute_interval(level, residual_sizes)
+        value, low, high = self._compute_interval(level, residual_sizes, tails)
         if np.count_nonzero(tally.sizes) == 1 and not math.isnan(value):
             value, (low, high), notes = math.nan, self._value_range, [SINGLE_CLUSTER_NOTE]
         elif math.isnan(value):
@@ -91,7 +93,9 @@ class Inference:
         terms = convert_to_terms(sums, self._tally.sizes)
         return terms.mean() + intervals.compute_margins(terms) * [-1, 1]
 
-    def _compute_interval(self, level: float, sizes: FloatArray) -> tuple[float, float, float]:
+    def _compute_interval(
+        self, level: float, sizes: FloatArray, tails: intervals.ResidualTails
+    ) -> tuple[float, float, float]:
         """Return the estimate and its interval; NaN if the missing support is material."""
         if any(report.is_fatal for report in self._reports):
             return NO_ESTIMATE
@@ -101,7 +105,7 @@ class Inference:
         terms = self._compute_terms(interval_method)
         limits = np.array([level - lowest, highest - level])
         margins = tally.moments.widen_margins(
-            intervals.compute_margins(terms), sizes, tally.sizes.sum()
+            intervals.compute_margins(terms), sizes, tails, tally.sizes.sum()
         )
         half_width = margins.mean()
         for report, direction in zip(self._reports, (1, -1), strict=False):

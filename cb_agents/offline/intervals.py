@@ -14,6 +14,8 @@ from cb_core.arrays import FloatArray, IntArray
 
 Z_SCORE = 1.96
 RULE_OF_THREE = 3.0  # an outcome that n rows never show has a probability below 3 / n
+TAIL_ALLOWANCE = 1.5  # calibrated by simulation, on lognormal and Pareto rewards
+MIN_TAIL_COUNT = 3  # of the largest residuals, from which a tail index is estimated
 ROUNDING_TOLERANCE = 1e-9  # relative to the reward range, a smaller residual counts as 0
 
 
@@ -55,6 +57,29 @@ def estimate_residual_sizes(residuals: FloatArray, limits: FloatArray) -> FloatA
     return sizes
 
 
+class ResidualTails(NamedTuple):
+    """Pareto tails of the negative and of the positive residuals, by Hill's (1975) estimator."""
+
+    indices: FloatArray  # near 0 for a bounded or light tail; from 1, the mean would not exist
+    scales: FloatArray  # the largest of n residuals is about scale × n^index
+
+    @classmethod
+    def fit(cls, residuals: FloatArray) -> "ResidualTails":
+        indices, scales = np.zeros((2, 2))
+        for side, signed in enumerate([-residuals, residuals]):
+            magnitudes = signed[signed > 0]
+            count = min(math.isqrt(len(residuals)), len(magnitudes) // 2)
+            if count >= MIN_TAIL_COUNT:
+                largest = np.partition(magnitudes, -count - 1)[-count - 1 :]
+                indices[side] = min(np.log(largest[1:] / largest[0]).mean(), 1)
+                scales[side] = largest[0] * (count / len(residuals)) ** indices[side]
+        return cls(indices, scales)
+
+    def compute_unseen_sums(self, count: float) -> FloatArray:
+        """Return how much of the sum of `count` residuals may lie in values that were not drawn."""
+        return TAIL_ALLOWANCE * self.indices**2 * self.scales * count**self.indices
+
+
 class WeightMoments(NamedTuple):
     """Sums over signed weights w and residuals e. Each array is for w > 0 and for w < 0."""
 
@@ -75,9 +100,9 @@ class WeightMoments(NamedTuple):
         return self._make([*sums, np.maximum(self.maxima, other.maxima)])
 
     def widen_margins(
-        self, margins: FloatArray, residual_sizes: FloatArray, count: float
+        self, margins: FloatArray, residual_sizes: FloatArray, tails: ResidualTails, count: float
     ) -> FloatArray:
-        """Return the `margins` of a mean over `count` rows, allowing for few large weights."""
+        """Widen the `margins` of a mean over `count` rows for rare weights and rare residuals."""
         if not self.squares.any():
             return margins
         # The rows with the largest weights may agree by chance: allow them the others' variance.
@@ -90,7 +115,10 @@ class WeightMoments(NamedTuple):
         one_row_effects = (sizes.T * (self.maxima / (count + self.maxima))).max(axis=1)
         unseen_effects = RULE_OF_THREE * (sizes.T * row_shares).max(axis=1)
         margins = np.sqrt(margins**2 + Z_SCORE**2 * added_variance + one_row_effects**2)
-        return np.maximum(margins, unseen_effects)
+        # A sample that lacks the tail has a low mean and a low variance at once.
+        unseen_sums = tails.compute_unseen_sums(count)
+        tail_effects = row_shares[0] * unseen_sums + row_shares[1] * unseen_sums[::-1]
+        return np.maximum(margins + tail_effects, unseen_effects)
 
 
 def compute_weighted_margins(
@@ -114,4 +142,4 @@ def compute_weighted_margins(
     if row_weights is not None:
         weights = weights * (row_weights / row_weights.mean()).repeat(len(weights) // len(terms))
     moments = WeightMoments.measure(weights, residuals)
-    return moments.widen_margins(margins, residual_sizes, len(terms))
+    return moments.widen_margins(margins, residual_sizes, ResidualTails.fit(residuals), len(terms))

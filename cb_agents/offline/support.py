@@ -21,7 +21,8 @@ MAX_WEIGHT_Z_SCORE = 4  # standard errors between the mean weight and 1, beyond 
 SUSPECT_WEIGHT_Z_SCORE = 3  # beyond which a low mean weight widens the interval
 ROUNDING_TOLERANCE = 0.025  # of the mean weight, for propensities such as 0.33 for a third
 EXACT_TOLERANCE = 1e-3  # the same for a log with a propensity of 1
-SUSPECT_GAP_EVIDENCE = 4.5  # log-likelihood ratio from which a gap widens the interval
+SUSPECT_GAP_EVIDENCE = 3.0  # log-likelihood ratio from which a gap widens the interval
+NOTED_GAP_EVIDENCE = 5.0  # from which the estimate's note mentions it
 CONCLUSIVE_GAP_EVIDENCE = 8.0  # from which it can make the estimate unreliable
 MAX_SCANNED_ACTIONS = 16  # up to this many fixed actions are also scanned one by one
 MAX_SCANNED_KEYS = 2**14  # sparse features
@@ -206,9 +207,15 @@ def _report_gaps(gaps: list[tuple[SupportGap, FloatArray, str]]) -> SupportRepor
         return SupportReport()
     missing_masses = [gap.missing_fraction * np.mean(gap.rows * mass) for gap, mass, _ in gaps]
     gap, _, subject = gaps[int(np.argmax(missing_masses))]
+    is_conclusive = gap.evidence >= CONCLUSIVE_GAP_EVIDENCE
+    verb = "lacks" if is_conclusive else "may lack"
     note = (
-        f"the log lacks support for {subject} in a region with {gap.rows.mean():.1%} of the "
+        f"the log {verb} support for {subject} in a region with {gap.rows.mean():.1%} of the "
         f"contexts, where the importance weights average {1 - gap.missing_fraction:.2f} "
         "instead of 1"
     )
-    return SupportReport(note, float(sum(missing_masses)), gap.evidence >= CONCLUSIVE_GAP_EVIDENCE)
+    return SupportReport(
+        note if gap.evidence >= NOTED_GAP_EVIDENCE else "",
+        float(sum(missing_masses)),
+        is_conclusive,
+    )

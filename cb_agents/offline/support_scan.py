@@ -22,6 +22,10 @@ MAX_FITTED_FEATURES = 256  # on which the fitted scores are regressed
 MAX_SQUARED_FEATURES = 32  # the fitted scores are quadratic up to this many dense features
 CATEGORY_PRIOR_ROWS = 2.0  # shrinks the mean of a rare sparse feature
 RIDGE_PENALTY = 1.0
+MAX_BOUNDARY_ROWS, MAX_BOUNDARY_FEATURES = 20_000, 32  # on which a half-space is fitted
+BOUNDARY_STEP_COUNT = 20
+BOUNDARY_SLOPE = 6.0  # of the logit of support, per standard deviation across the boundary
+BOUNDARY_DISTANCE = 1.3  # of the boundary from the mean, in standard deviations
 
 
 class SupportGap(NamedTuple):
@@ -63,6 +67,24 @@ def _predict_out_of_fold(design: FloatArray, targets: FloatArray, included: Any)
     return predictions
 
 
+def _fit_boundary(features: FloatArray, observed: FloatArray, expected: FloatArray) -> FloatArray:
+    """Return the unit normal of a half-space in which `observed` falls short of `expected`.
+
+    It maximizes the Poisson likelihood of a support that fades across the boundary. Only rows near
+    the boundary count, so it finds a direction more precisely than a regression on all rows does.
+    """
+    from scipy.special import expit
+
+    normal = (expected - observed) @ features
+    for _ in range(BOUNDARY_STEP_COUNT):
+        normal /= np.linalg.norm(normal) or 1
+        gaps = expit(BOUNDARY_SLOPE * (features @ normal - BOUNDARY_DISTANCE))
+        gradient = ((expected * (1 - gaps) - observed) * gaps) @ features
+        curvature = BOUNDARY_SLOPE * (expected * (1 - gaps) + observed) @ (gaps * (1 - gaps))
+        normal += (gradient - (gradient @ normal) * normal) / max(curvature, 1)
+    return normal / (np.linalg.norm(normal) or 1)
+
+
 class SupportScanner:
     """Searches one log's contexts for gaps in the support of any number of policies.
 
@@ -82,6 +104,7 @@ class SupportScanner:
             [np.ones(len(dense)), features[:, :MAX_FITTED_FEATURES], squares]
         )
         self._linear_width = self._design.shape[1] - squares.shape[1]
+        self._dense = dense if dense.shape[1] <= MAX_BOUNDARY_FEATURES else dense[:, :0]
         self._axes = [_bin_axes(features)]
         if np.ptp(probabilities) > 0:
             self._axes.append(_bin_axes(self._fit_scores(np.log(probabilities))))
@@ -96,7 +119,8 @@ class SupportScanner:
         # Dividing by a bound on the weight gives counts that vary no more than Poisson counts do.
         bounds = self._estimate_weight_bounds(weights)
         expected, observed = mean_weights / bounds, weights / bounds
-        groups = [*self._axes, _bin_axes(self._fit_scores(observed - expected))]
+        scores = [self._fit_scores(observed - expected), *self._fit_distances(observed, expected)]
+        groups = [*self._axes, _bin_axes(np.column_stack(scores))]
         axes = _Axes(
             np.hstack([group.bins for group in groups]),
             np.vstack([group.search_costs for group in groups]),
@@ -130,6 +154,17 @@ class SupportScanner:
                 counts = in_training @ self._indicators + CATEGORY_PRIOR_ROWS
                 scores[-1][fold] = (self._indicators @ (sums / counts))[fold]
         return np.column_stack(scores)
+
+    def _fit_distances(self, observed: FloatArray, expected: FloatArray) -> list[FloatArray]:
+        """Return out-of-fold distances along a fitted normal, if there are several features."""
+        if self._dense.shape[1] < 2:
+            return []
+        distances = np.empty(len(observed))
+        for fold in FOLDS:
+            rows = np.delete(np.arange(min(len(observed), MAX_BOUNDARY_ROWS)), fold)
+            normal = _fit_boundary(self._dense[rows], observed[rows], expected[rows])
+            distances[fold] = self._dense[fold] @ normal
+        return [distances]
 
     def _estimate_weight_bounds(self, weights: FloatArray) -> FloatArray:
         """Return for each context a high estimate of the weight that a matching row would have."""
