@@ -152,7 +152,7 @@ class SlateLog(BaseLogVariant):
     def accepts(actions: object, options: Mapping[str, object]) -> bool:
         """Return whether these arguments of `Log` describe slates. One column is single actions."""
         if getattr(actions, "ndim", 1) == 2:
-            return np.shape(actions)[1] > 1  # type: ignore[arg-type]
+            return np.asarray(actions).shape[1] > 1
         if not isinstance(actions, list | tuple) and getattr(actions, "dtype", None) != np.object_:
             return False
         return any(
@@ -185,6 +185,12 @@ class SlateLog(BaseLogVariant):
         """Rows × positions, True where the slate had an action, although the log may omit it."""
         is_logged = self.is_logged
         return np.ones_like(is_logged) if self.slate_probabilities is None else is_logged
+
+    def get_item_rewards(self) -> FloatArray:
+        """Return `position_rewards`, or else each slate's total at all of its positions."""
+        if self.position_rewards is not None:
+            return self.position_rewards
+        return np.where(self.is_logged, self.rewards[:, None], np.nan)
 
     def compute_shuffled_order(self) -> IntArray:
         """Return row indices in a random order that does not depend on the log's own order."""

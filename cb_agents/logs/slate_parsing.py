@@ -42,7 +42,7 @@ def _list_rows(name: str, table: object) -> list[object]:
 
 
 def list_slates(actions: object) -> list[Sequence[object]]:
-    slates = []
+    slates: list[Sequence[object]] = []
     for row, slate in enumerate(_list_rows("actions", actions)):
         if not is_sequence(slate) or len(slate) == 0:
             raise ValueError(
@@ -152,7 +152,7 @@ def collect_probabilities(
 
 def _flatten_rows(name: str, rows: list[object], is_logged: BoolArray) -> list[object]:
     """Return the values of all positions, after checking the length of each row."""
-    check_equal_lengths(**{"actions": is_logged, name: rows})
+    check_equal_lengths(actions=is_logged, **{name: rows})
     values: list[object] = []
     for row, (entry, length) in enumerate(zip(rows, is_logged.sum(axis=1).tolist(), strict=True)):
         if not is_sequence(entry) or len(entry) != length:

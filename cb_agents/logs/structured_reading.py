@@ -8,7 +8,7 @@ from cb_agents.logs.continuous_log import ContinuousLog, assign_bins
 from cb_agents.logs.log import Log
 from cb_agents.logs.slate_log import SlateLog
 from cb_agents.logs.slate_parsing import NO_ACTION, find_repeated
-from cb_core.arrays import FloatArray, IntArray
+from cb_core.arrays import BoolArray, FloatArray, IntArray
 from cb_core.inputs import Table
 from cb_core.validation import MAX_MAGNITUDE, check_array_size
 
@@ -16,7 +16,7 @@ MAX_POSITION = 1000
 # Continuous actions are read as this many intervals, on which outcome columns visibly depend.
 READING_BIN_COUNT = 4
 
-RowReader = Callable[..., Log]  # reads a table of single actions; takes `probability=`
+RowReader = Callable[..., Log]  # reads a table of single actions; takes the table and `probability`
 
 
 def read_structured_log(
@@ -40,7 +40,7 @@ def read_structured_log(
 
 
 def _parse_column(
-    frame: Table, name: str, is_valid: Callable[[FloatArray], object], expected: str
+    frame: Table, name: str, is_valid: Callable[[FloatArray], BoolArray], expected: str
 ) -> FloatArray:
     from cb_core import tables
 
@@ -56,16 +56,16 @@ def _read_continuous_log(
     from cb_core import tables
 
     actions = _parse_column(frame, action, np.isfinite, "a finite number")
-    if np.ptp(actions) == 0:
+    if (width := np.ptp(actions)) == 0:
         raise ValueError(f"column {action!r} is constant, but continuous actions must vary")
-    densities: FloatArray | str = density
+    densities = np.full(len(actions), 1 / width)
     if density != "uniform" or tables.has_column(frame, density):
         densities = _parse_column(frame, density, lambda values: values > 0, "a positive density")
         frame = tables.drop_columns(frame, [density])
     frame = frame.copy()
     bins = assign_bins(actions, (actions.min(), actions.max()), READING_BIN_COUNT)
     frame[tables.get_column(frame, action).name] = bins
-    rounds = read_rows(frame, probability=None)
+    rounds = read_rows(frame, None, design_propensities=densities * width / READING_BIN_COUNT)
     log = ContinuousLog.from_rounds(rounds, actions, densities)
     log.summary = "\n".join([log.summary, *rounds.summary.splitlines()[3:]])
     return log
@@ -90,7 +90,7 @@ def _read_slate_log(
     distinct_numbers, positions = np.unique(numbers, return_inverse=True)
     check_array_size("the slates", len(positions), len(distinct_numbers))
     own_columns = [position] if slate is None else [position, slate]
-    items = read_rows(tables.drop_columns(frame, own_columns), probability=probability)
+    items = read_rows(tables.drop_columns(frame, own_columns), probability)
     if items.probabilities is None or items.has_estimated_probabilities:
         raise ValueError(
             'slates need the logged propensities: set probability to their column, or to "uniform"'

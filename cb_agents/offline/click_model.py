@@ -12,7 +12,7 @@ import numpy as np
 from cb_agents.logs.slate_log import SlateLog
 from cb_agents.offline.reward_models import Regressor
 from cb_agents.offline.variant_evaluator import CrossFittedModel
-from cb_core.arrays import BoolArray, FloatArray, IntArray
+from cb_core.arrays import FloatArray, IntArray
 
 CASCADE_Z_SCORE = 2.0  # the evidence from which rewards count as lower after a click
 MIN_TRAINING_CONTINUATION = 0.5  # below this factor, positions after a click do not train scores
@@ -56,15 +56,13 @@ class ClickModel:
     def __init__(self, log: SlateLog, estimator: Regressor | None, allows_cascade: bool) -> None:
         self._log, is_logged, rewards = log, log.is_logged, split_rewards(log)
         self._lowest = min(0.0, rewards.min())
-        self.gains = is_logged * (rewards - self._lowest)
+        self.gains = np.where(is_logged, rewards - self._lowest, 0.0)
         self._follows_click = np.cumsum(self.gains > 0, axis=1) > (self.gains > 0)
         self._follows_click &= allows_cascade and log.position_rewards is not None
         self._mean_gain = self.gains[self.gains > 0].mean() if self.gains.any() else 1.0
-        labels = log.position_rewards
-        if labels is None:
-            labels = np.where(is_logged, log.rewards[:, None], np.nan)
+        labels = log.get_item_rewards()
         is_training = np.isfinite(labels)
-        if self._fit_continuation(1.0 * is_logged) < MIN_TRAINING_CONTINUATION:
+        if self._fit_continuation(is_logged.astype(float)) < MIN_TRAINING_CONTINUATION:
             is_training &= ~self._follows_click
         if not is_training.any():
             raise ValueError("every reward in the log is None, so no position was seen")
@@ -131,12 +129,9 @@ class ClickModel:
 
     def _fit_continuation(self, scores: FloatArray) -> float:
         """Return the Mantel-Haenszel ratio of the gains after a click, if it is clearly below 1."""
-
-        def sum_by_state(values: FloatArray) -> tuple[FloatArray, FloatArray]:
-            follows_click: BoolArray = self._follows_click
-            return (values * ~follows_click).sum(axis=0), (values * follows_click).sum(axis=0)
-
-        (gains_before, gains_after), (before, after) = map(sum_by_state, (self.gains, scores))
+        states = ~self._follows_click, self._follows_click
+        gains_before, gains_after = (self.gains.sum(axis=0, where=state) for state in states)
+        before, after = (scores.sum(axis=0, where=state) for state in states)
         shares = _divide(after, before + after)
         observed, expected = gains_after @ (1 - shares), gains_before @ shares
         variance = np.square(self.gains).sum(axis=0) @ (shares * (1 - shares))

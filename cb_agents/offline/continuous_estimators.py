@@ -149,7 +149,9 @@ class ContinuousEvaluator(VariantEvaluator):
         self, target: TargetActions, weights: FloatArray, is_inside: BoolArray
     ) -> list[SupportReport]:
         bins = assign_bins(target.actions, self._log.action_range, self._bin_count)
-        reports = [self._support.check_policy(PolicyMass(weights, 1.0 * is_inside, bins, None))]
+        reports = [
+            self._support.check_policy(PolicyMass(weights, is_inside.astype(float), bins, None))
+        ]
         if not is_inside.all():
             share, (low, high) = float(self._compute_mean(~is_inside)), self._log.action_range
             note = (

@@ -54,9 +54,9 @@ class SlateEvaluator(VariantEvaluator):
         self._rewards = split_rewards(log)
         parts = log.rewards if log.position_rewards is None else self._rewards[log.is_logged]
         self._reward_range = validate_reward_range(reward_range, parts, False)
-        self._filled_shares = self._compute_mean(1.0 * log.is_filled)
+        self._filled_shares = self._compute_mean(log.is_filled)
         # A log of single positions shows each position in a fraction of its rows.
-        self._position_scales = self._filled_shares / self._compute_mean(1.0 * log.is_logged)
+        self._position_scales = self._filled_shares / self._compute_mean(log.is_logged)
         self._click_models: dict[bool, ClickModel] = {}
         self._support = SlateSupportChecker(log)
 

@@ -59,7 +59,7 @@ def apply_slate_policy(name: str, policy: object, log: SlateLog, order: IntArray
         actions = _find_fixed_slate(name, list(policy), log)
     matches = 1.0 * (log.is_logged & (actions == log.actions))
     is_shared = find_repeated(np.hstack([actions, log.actions]))[:, log.slate_size :]
-    return TargetSlates(actions, matches, matches, 1.0 * is_shared)
+    return TargetSlates(actions, matches, matches, is_shared.astype(float))
 
 
 def is_per_row(policy: object) -> bool:
@@ -151,7 +151,9 @@ def _apply_agent(name: str, agent: SlateAgent, log: SlateLog) -> TargetSlates:
         )
     has_fixed_actions = rounds.candidates is None and agent.n_actions is not None
     width = agent.n_actions if has_fixed_actions and agent.n_actions else rounds.n_actions
-    agent_indices = match_actions(name, agent, rounds) if has_fixed_actions else np.arange(width)
+    agent_indices = (
+        match_actions(name, agent.agent, rounds) if has_fixed_actions else np.arange(width)
+    )
     is_known = agent_indices >= 0
     log_indices = np.full(width, NO_ACTION)
     log_indices[agent_indices[is_known]] = np.flatnonzero(is_known)

@@ -51,11 +51,11 @@ class SlateSupportChecker:
         if position not in self._checkers:
             tables = log.probabilities, log.marginal_probabilities
             columns = [table[:, position] for table in tables if table is not None]
-            probabilities = np.asarray((columns or [log.slate_probabilities])[0])[rows]
+            probabilities = np.asarray(columns[0] if columns else log.slate_probabilities)[rows]
             items = log.rounds[rows].copy_with_decisions(logged, log.rewards[rows], probabilities)
-            self._checkers[position] = SupportChecker(items)
+            self._checkers[position] = SupportChecker(items, log.slate_size)
         choices = np.where(is_available[rows], actions[rows], logged)
-        mass = PolicyMass(weights[rows], 1.0 * is_available[rows], choices, None)
+        mass = PolicyMass(weights[rows], is_available[rows].astype(float), choices, None)
         return self._checkers[position].check_policy(mass)
 
 

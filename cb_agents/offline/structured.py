@@ -6,6 +6,7 @@ import numpy as np
 
 from cb_agents.logs.continuous_log import ContinuousLog
 from cb_agents.logs.slate_log import SlateLog
+from cb_agents.logs.slate_parsing import is_sequence
 from cb_agents.offline.continuous_estimators import ContinuousEvaluator
 from cb_agents.offline.result import Estimate, join_notes
 from cb_agents.offline.reward_models import Regressor
@@ -59,7 +60,7 @@ def estimate_structured(
 
 def _select_rows(policy: object, log: StructuredLog, is_selected: BoolArray) -> object:
     """Return the selected entries of a per-row policy, and any other policy unchanged."""
-    has_rows = is_per_row(policy) if isinstance(log, SlateLog) else np.ndim(policy) == 1
+    has_rows = is_per_row(policy) if isinstance(log, SlateLog) else is_sequence(policy)
     if not has_rows or len(entries := np.asarray(policy, object)) != len(log):
         return policy
     return entries[is_selected].tolist()

@@ -16,6 +16,7 @@ from cb_agents.offline.reward_models import Regressor, fit_reward_model
 from cb_agents.offline.support import SupportReport
 from cb_agents.offline.weights import compute_effective_sample_size
 from cb_core.arrays import FloatArray, IntArray, iterate_chunks
+from cb_core.inputs import Array
 from cb_core.validation import format_value
 
 METHODS = "ips", "snips", "dm", "dr"
@@ -73,7 +74,7 @@ class VariantEvaluator(ABC):
     def evaluate(self, policy: object, baseline: object = None) -> Estimate:
         """Return the estimate of `policy`, minus that of `baseline` if there is one."""
 
-    def _compute_mean(self, values: FloatArray) -> FloatArray:
+    def _compute_mean(self, values: Array) -> FloatArray:
         return np.average(values, axis=0, weights=self._rounds.weights)
 
     def _normalize_terms(
@@ -127,7 +128,7 @@ class VariantEvaluator(ABC):
             self._method,
             min(compute_effective_sample_size(part) for p in policies for part in p.weights.T),
             float(self._compute_mean(policies[0].weights).sum() / part_count),
-            join_notes([entry.note for entry in (*reports, *policies)]),
+            join_notes([report.note for report in reports] + [policy.note for policy in policies]),
         )
 
     def _compute_interval(self, terms: Terms, residual_limits: FloatArray) -> FloatArray:

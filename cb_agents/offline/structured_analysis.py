@@ -1,0 +1,128 @@
+"""What `cbgym estimate` finds in a log of slates or of continuous actions."""
+
+import numpy as np
+
+from cb_agents.algorithms.continuous import ContinuousAgent
+from cb_agents.algorithms.slates import SlateAgent
+from cb_agents.logs.continuous_log import ContinuousLog
+from cb_agents.logs.folds import assign_folds
+from cb_agents.logs.slate_log import SlateLog
+from cb_agents.offline.findings import LOGGING_POLICY_NAME, Findings, PolicyResult
+from cb_agents.offline.structured import EvaluatorOptions, StructuredLog
+from cb_agents.offline.structured_training import train_agent
+from cb_agents.offline.variant_evaluator import LOGGING_POLICY, VariantEvaluator
+from cb_core.validation import format_value
+
+LEARNED_POLICY_NAME = "the learned policy"
+MIN_HALF_SIZE = 20  # rows of each half, below which no policy is learned
+MAX_HALF_SIZE = 50_000  # rows on which the agent is trained, and on which it is evaluated
+CONSTANT_QUANTILES = np.linspace(0.05, 0.95, 7)  # of the logged actions, as constant policies
+PRIOR_VIEW_COUNT = 20  # shrinks an item's mean reward, as this many views at the overall mean would
+
+
+def analyze_structured_log(
+    log: StructuredLog,
+    method: str = "dr",
+    baseline: str = LOGGING_POLICY,
+    reward_range: tuple[float, float] | None = None,
+) -> tuple[Findings, SlateAgent | ContinuousAgent | None]:
+    """Evaluate the logging policy, constant policies, and an agent trained on half of the rows.
+
+    Args:
+        baseline: "logged"; a number; or the items of a slate, separated by commas.
+
+    Returns:
+        The findings, and the agent unless the log is too short or a constant policy is better.
+    """
+    options, is_slate_log = EvaluatorOptions(method, None, reward_range), isinstance(log, SlateLog)
+    baseline_policy = _parse_baseline(baseline, is_slate_log)
+
+    def evaluate_policy(evaluator: VariantEvaluator, policy: object) -> PolicyResult:
+        return PolicyResult(evaluator.evaluate(policy), evaluator.evaluate(policy, baseline_policy))
+
+    constants = {} if isinstance(log, SlateLog) else _list_constant_actions(log)
+    baseline_name = LOGGING_POLICY_NAME if baseline == LOGGING_POLICY else f"always {baseline}"
+    policies = {LOGGING_POLICY_NAME: LOGGING_POLICY, **constants, baseline_name: baseline_policy}
+    evaluator = options.create_evaluator(log)
+    findings = Findings(
+        log.summary,
+        len(log),
+        method,
+        baseline_name,
+        {name: evaluate_policy(evaluator, policy) for name, policy in policies.items()},
+        unit="slate" if is_slate_log else "decision",
+        action_count=len(constants) or None,
+        left_out_columns=log.rounds.left_out_columns,
+    )
+    order = log.compute_shuffled_order()
+    halves = assign_folds(log[order].rounds.clusters, len(log), 2)
+    if np.bincount(halves, minlength=2).min() < MIN_HALF_SIZE:
+        return findings, None
+    training, holdout = (log[order[halves == half][:MAX_HALF_SIZE]] for half in (0, 1))
+    agent, evaluator = train_agent(training), options.create_evaluator(holdout)
+    findings.results[LEARNED_POLICY_NAME] = evaluate_policy(evaluator, agent)
+    findings.learned_name, findings.holdout_count = LEARNED_POLICY_NAME, len(holdout)
+    findings.description = f"A {type(agent).__name__} that has observed {len(training):,} rows"
+    if (best := _select_constant(training, constants, options)) is None:
+        return findings, agent
+    name, constant = best
+    constant_result = evaluate_policy(evaluator, constant)
+    findings.results.setdefault(name, constant_result)
+    findings.constant_names, findings.best_constant_name = list(constants or [name]), name
+    findings.personalization = evaluator.evaluate(agent, constant)
+    if findings.personalization.value > 0 or not constant_result.value.reliable:
+        return findings, agent
+    findings.results[LEARNED_POLICY_NAME], findings.description = constant_result, name
+    findings.is_personalized = False
+    return findings, None
+
+
+def _parse_baseline(baseline: str, is_slate_log: bool) -> object:
+    if baseline == LOGGING_POLICY:
+        return baseline
+    if is_slate_log:
+        return [item.strip() for item in baseline.split(",")]
+    try:
+        return float(baseline)
+    except ValueError:
+        raise ValueError(
+            f'baseline must be "logged" or a number, not {format_value(baseline)}'
+        ) from None
+
+
+def _list_constant_actions(log: ContinuousLog) -> dict[str, float]:
+    """Return round numbers that span the logged actions, by their names in the results."""
+    actions = np.quantile(log.actions, CONSTANT_QUANTILES)
+    span = np.ptp(actions) or np.ptp(log.action_range)
+    rounded = actions.round(1 - int(np.floor(np.log10(span)))).clip(*log.action_range)
+    return {f"always {action:.10g}": action for action in rounded.tolist()}
+
+
+def _select_constant(
+    log: StructuredLog, constants: dict[str, float], options: EvaluatorOptions
+) -> tuple[str, object] | None:
+    """Return the name and the action of the best constant policy, if the log allows one."""
+    if isinstance(log, SlateLog):
+        slate = _find_best_slate(log)
+        return None if slate is None else (f"always {', '.join(slate)}", slate)
+    evaluator = options.create_evaluator(log)
+    return max(constants.items(), key=lambda entry: evaluator.evaluate(entry[1]).low)
+
+
+def _find_best_slate(log: SlateLog) -> list[str] | None:
+    """Return the labels with the highest mean rewards, the best in the best position."""
+    rounds = log.rounds
+    if (
+        rounds.candidates is not None
+        or rounds.masks is not None
+        or log.slate_size > rounds.n_actions
+    ):
+        return None
+    rewards = log.get_item_rewards()
+    is_seen = np.isfinite(rewards)
+    position_means = np.nansum(rewards, axis=0) / np.maximum(is_seen.sum(axis=0), 1)
+    actions, deviations = log.actions[is_seen], (rewards - position_means)[is_seen]
+    counts = np.bincount(actions, minlength=rounds.n_actions)
+    scores = np.bincount(actions, deviations, rounds.n_actions) / (counts + PRIOR_VIEW_COUNT)
+    ranks = np.argsort(np.argsort(-position_means, kind="stable"))
+    return [rounds.labels[action] for action in np.argsort(-scores, kind="stable")[ranks]]
