@@ -33,11 +33,13 @@ def find_action(
         return _find_id(action_id, ids, name)
     if not isinstance(action, int | float | np.number | np.ndarray):
         return _find_id(action, ids, name)
-    if np.size(action) != 1 or action not in ids:
+    if np.size(action) != 1:
         return validate_index(name, action, count)
-    index = ids.index(action)
-    if not (isinstance(ids[index], INTEGER_TYPES) and 0 <= action < count) or ids[index] == index:
-        return index
+    if not 0 <= action < count and format_id(action) in map(format_id, ids):
+        return _find_id(action, ids, name)
+    index = ids.index(action) if action in ids else None
+    if index is None or index == action or not isinstance(ids[index], INTEGER_TYPES):
+        return validate_index(name, action, count)
     raise ValueError(
         f"{name} {format_value(action)} is ambiguous: it is both an index and an id among "
         f"{format_value(ids)}; pass the Action that act() returned, Action({ids[index]}) for the "

@@ -74,6 +74,11 @@ def convert_to_dict(context: Any) -> RawRecord:
         names = context.index.tolist()
         check_unique_names(names)
         return dict(zip(names, context.tolist(), strict=True))
+    if is_pandas(context, "DataFrame"):
+        raise TypeError(
+            f"context is a DataFrame of {len(context):,} rows; pass one row, such as "
+            "frame.iloc[0], or use a batch call"
+        )
     raise TypeError(
         f"expected named features (a dict, a pandas row or a string), not {format_value(context)}"
     )
