@@ -27,7 +27,7 @@ class SlateFamily(NamedTuple):
 
     click_model: str = "position"
     item_count: int = 10
-    row_count: int = 5000
+    row_count: int = 3000
     logger: str = "uniform"
     base_logit: float = -2.0
     hidden_spread: float = 0.0

@@ -11,22 +11,19 @@ from benchmarks.slate_logs import SlateFamily
 from cb_agents import estimate
 from cb_agents.offline import Estimate
 
-SLATE_FAMILIES = {
-    "position-based": SlateFamily(),
-    "position-based, softmax logging": SlateFamily(logger="softmax"),
-    "position-based, 30 items, rare clicks": SlateFamily(item_count=30, base_logit=-4),
-    "position-based, hidden variation": SlateFamily(hidden_spread=0.5),
-    "cascade": SlateFamily("cascade"),
-    "cascade, softmax logging": SlateFamily("cascade", logger="softmax"),
-    "cascade, 30 items": SlateFamily("cascade", item_count=30),
-    "cascade, hidden variation": SlateFamily("cascade", hidden_spread=0.5),
-    "cascade, 4 items": SlateFamily("cascade", item_count=4, row_count=6000),
-    "half of the clicks end the visit": SlateFamily("mixed"),
-    "position-based, totals only": SlateFamily(has_totals=True),
-    "cascade, totals only": SlateFamily("cascade", has_totals=True),
-    "cascade, totals only, 4 items": SlateFamily("cascade", 4, 6000, has_totals=True),
+SLATE_CASES = {  # each is a family and a weighting
+    "position-based": (SlateFamily(), None),
+    "position-based, softmax logging": (SlateFamily(logger="softmax"), None),
+    "position-based, 30 items, rare clicks": (SlateFamily(item_count=30, base_logit=-4), None),
+    "position-based, totals only": (SlateFamily(has_totals=True), None),
+    "cascade": (SlateFamily("cascade"), None),
+    "cascade, softmax logging": (SlateFamily("cascade", logger="softmax"), None),
+    "cascade, hidden variation": (SlateFamily("cascade", hidden_spread=0.5), None),
+    "cascade, 4 items": (SlateFamily("cascade", 4, 6000), None),
+    "cascade, totals only": (SlateFamily("cascade", has_totals=True), None),
+    "half of the clicks end the visit": (SlateFamily("mixed"), None),
+    "cascade, with position weights": (SlateFamily("cascade"), "position"),
 }
-SLATE_OPTIONS = [{}, {"weighting": "cascade"}, {"weighting": "position"}]
 CONTINUOUS_FAMILIES = {
     "parabola, at the optimum": ContinuousFamily(),
     "parabola, constant action": ContinuousFamily(offset=None),
@@ -40,7 +37,6 @@ CONTINUOUS_FAMILIES = {
     "price, 0.02 below the cliff": ContinuousFamily("price", -0.02, noise=0),
     "price, at the cliff": ContinuousFamily("price", noise=0),
 }
-CONTINUOUS_OPTIONS = [{}, {"method": "ips"}]
 
 
 def format_results(results: Iterable[Estimate], truth: float) -> str:
@@ -51,22 +47,26 @@ def format_results(results: Iterable[Estimate], truth: float) -> str:
     return f"{text} ({flagged:.0%} flagged)" if flagged else text
 
 
-def measure_family(family: SlateFamily | ContinuousFamily, seed_count: int) -> list[str]:
-    module = slate_logs if isinstance(family, SlateFamily) else continuous_logs
-    option_sets = SLATE_OPTIONS if module is slate_logs else CONTINUOUS_OPTIONS
-    if getattr(family, "has_totals", False):
-        option_sets = option_sets[:1]
-    truth, rows = module.compute_true_value(family), []
-    for seed in range(seed_count):
-        log, targets = module.simulate_log(family, seed)
-        rows.append([estimate(targets, log, **options) for options in option_sets])
+def measure_slates(family: SlateFamily, weighting: str | None, seed_count: int) -> list[str]:
+    truth = slate_logs.compute_true_value(family)
+    logs = (slate_logs.simulate_log(family, seed) for seed in range(seed_count))
+    results = (estimate(targets, log, weighting=weighting) for log, targets in logs)
+    return [f"{truth:.3f}", format_results(results, truth)]
+
+
+def measure_continuous(family: ContinuousFamily, seed_count: int) -> list[str]:
+    truth = continuous_logs.compute_true_value(family)
+    logs = (continuous_logs.simulate_log(family, seed) for seed in range(seed_count))
+    rows = [[estimate(targets, log, method) for method in ("dr", "ips")] for log, targets in logs]
     return [f"{truth:.3f}", *(format_results(column, truth) for column in zip(*rows, strict=True))]
 
 
 def main(seed_count: int = 200) -> None:
-    for header, families in [
-        (["slates", "value", "default", "cascade", "position"], SLATE_FAMILIES),
-        (["continuous", "value", "dr", "ips"], CONTINUOUS_FAMILIES),
-    ]:
-        rows = ([name, *measure_family(family, seed_count)] for name, family in families.items())
-        print_table(header, (row + [""] * (len(header) - len(row)) for row in rows))
+    print_table(
+        ["continuous actions", "value", "dr", "ips"],
+        ([name, *measure_continuous(f, seed_count)] for name, f in CONTINUOUS_FAMILIES.items()),
+    )
+    print_table(
+        ["slates", "value", "dr"],
+        ([name, *measure_slates(*case, seed_count)] for name, case in SLATE_CASES.items()),
+    )

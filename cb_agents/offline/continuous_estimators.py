@@ -26,7 +26,6 @@ from cb_agents.offline.variant_evaluator import (
     Terms,
     VariantEvaluator,
     create_unweighted_terms,
-    is_logging_policy,
 )
 from cb_agents.offline.weights import compute_weights
 from cb_core.arrays import BoolArray, FloatArray
@@ -36,7 +35,7 @@ BIN_COUNT_FACTOR = 1.2  # the reward model has this × rows^(1/5) bins
 EDGE_ROW_COUNT = 8  # an action may exceed the logged range by the span of this many outermost rows
 
 
-class ContinuousEvaluator(VariantEvaluator):
+class ContinuousEvaluator(VariantEvaluator[TargetActions]):
     """Evaluates policies of continuous actions. The arguments are those of `estimate`."""
 
     def __init__(
@@ -64,16 +63,14 @@ class ContinuousEvaluator(VariantEvaluator):
         self._support = SupportChecker(rounds)
 
     def evaluate(self, policy: object, baseline: object = None) -> Estimate:
-        policies = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
         terms = [
-            self._create_logged_terms()
-            if is_logging_policy(entry)
-            else self._create_target_terms(
-                apply_continuous_policy(name, entry, self._log, self._order)
-            )
-            for name, entry in policies.items()
+            self._create_logged_terms() if target is None else self._create_target_terms(target)
+            for target in self._list_targets(policy, baseline)
         ]
         return self._summarize(terms, self._reward_range, 1)
+
+    def _apply_policy(self, name: str, policy: object) -> TargetActions:
+        return apply_continuous_policy(name, policy, self._log, self._order)
 
     @cached_property
     def _bin_predictions(self) -> FloatArray:
@@ -83,7 +80,7 @@ class ContinuousEvaluator(VariantEvaluator):
         model = CrossFittedModel(rounds, rows, rounds.actions, rounds.rewards, self._estimator)
         return model.predict(np.tile(np.arange(self._bin_count), (len(rounds), 1)))
 
-    def predict_rewards(self, actions: FloatArray) -> FloatArray:
+    def _predict_rewards(self, actions: FloatArray) -> FloatArray:
         """Return the model's prediction of each row's action, interpolated between bin centers."""
         if self._method in MODEL_FREE_METHODS:
             return np.zeros(len(actions))
@@ -102,8 +99,8 @@ class ContinuousEvaluator(VariantEvaluator):
 
     def _create_target_terms(self, target: TargetActions) -> PolicyTerms:
         log = self._log
-        direct = self.predict_rewards(target.actions)
-        residuals = log.rewards - self.predict_rewards(log.actions)
+        direct = self._predict_rewards(target.actions)
+        residuals = log.rewards - self._predict_rewards(log.actions)
         is_inside = self._find_inside(target.actions)
 
         def create_terms(weights: FloatArray) -> Terms:

@@ -7,6 +7,7 @@ import numpy as np
 from cb_agents.algorithms.continuous import ContinuousAgent
 from cb_agents.logs.continuous_log import ContinuousLog
 from cb_agents.offline.target_policies import list_contexts
+from cb_agents.offline.variant_evaluator import list_agent_contexts
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.validation import format_value, validate_finite_array, validate_number
 
@@ -33,7 +34,7 @@ def apply_continuous_policy(
     """
     if isinstance(policy, ContinuousAgent):
         agent = policy.copy_with_seed(0)
-        contexts = list_contexts(log.rounds)
+        contexts = list_agent_contexts(agent, log.rounds)
         pairs = [
             (agent.act(context), agent.density(context, action))
             for context, action in zip(contexts, log.actions.tolist(), strict=True)

@@ -23,7 +23,6 @@ from cb_agents.offline.variant_evaluator import (
     Terms,
     VariantEvaluator,
     create_unweighted_terms,
-    is_logging_policy,
 )
 from cb_core.arrays import FloatArray
 from cb_core.validation import format_value
@@ -33,7 +32,7 @@ from cb_core.validation import format_value
 UNEXPLAINED_VARIATION = 0.25
 
 
-class SlateEvaluator(VariantEvaluator):
+class SlateEvaluator(VariantEvaluator[TargetSlates]):
     """Evaluates slate policies. The arguments are those of `estimate`."""
 
     def __init__(
@@ -61,13 +60,7 @@ class SlateEvaluator(VariantEvaluator):
         self._support = SlateSupportChecker(log)
 
     def evaluate(self, policy: object, baseline: object = None) -> Estimate:
-        log, policies = self._log, {"policy": policy}
-        if baseline is not None:
-            policies["baseline"] = baseline
-        targets = [
-            None if is_logging_policy(entry) else apply_slate_policy(name, entry, log, self._order)
-            for name, entry in policies.items()
-        ]
+        log, targets = self._log, self._list_targets(policy, baseline)
         weighting = self._weighting or select_weighting(
             log, list(filter(None, targets)), self._has_model
         )
@@ -77,6 +70,9 @@ class SlateEvaluator(VariantEvaluator):
         scale = 1 if log.position_rewards is None else log.slate_size
         low, high = self._reward_range
         return self._summarize(terms, (min(low, scale * low), max(high, scale * high)), 1)
+
+    def _apply_policy(self, name: str, policy: object) -> TargetSlates:
+        return apply_slate_policy(name, policy, self._log, self._order)
 
     def _create_terms(self, target: TargetSlates | None, weighting: str) -> PolicyTerms:
         """Return the terms of `target`; of the logging policy if it is None."""

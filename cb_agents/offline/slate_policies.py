@@ -14,6 +14,7 @@ from cb_agents.logs.log import Log
 from cb_agents.logs.slate_log import SlateLog
 from cb_agents.logs.slate_parsing import NO_ACTION, find_repeated, is_sequence
 from cb_agents.offline.target_policies import find_fixed_action, list_contexts, match_actions
+from cb_agents.offline.variant_evaluator import list_agent_contexts
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.labels import format_id
 from cb_core.validation import format_value, validate_index
@@ -160,7 +161,7 @@ def _apply_agent(name: str, agent: SlateAgent, log: SlateLog) -> TargetSlates:
     target = TargetSlates(np.full(log.actions.shape, NO_ACTION), *np.zeros((3, *log.actions.shape)))
     counts = None if rounds.candidates is None else count_candidates(rounds.candidates)
     is_logged = log.is_logged
-    for row, context in enumerate(list_contexts(rounds)):
+    for row, context in enumerate(list_agent_contexts(agent, rounds)):
         offered = (
             None
             if has_fixed_actions

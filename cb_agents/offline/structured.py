@@ -16,6 +16,7 @@ from cb_agents.offline.target_policies import find_training_rows
 from cb_core.arrays import BoolArray
 
 StructuredLog = SlateLog | ContinuousLog
+StructuredEvaluator = SlateEvaluator | ContinuousEvaluator
 
 
 class EvaluatorOptions(NamedTuple):
@@ -27,7 +28,7 @@ class EvaluatorOptions(NamedTuple):
     weighting: str | None = None
     bandwidth: float | None = None
 
-    def create_evaluator(self, log: StructuredLog) -> SlateEvaluator | ContinuousEvaluator:
+    def create_evaluator(self, log: StructuredLog) -> StructuredEvaluator:
         method, model, reward_range, weighting, bandwidth = self
         if isinstance(log, SlateLog):
             if bandwidth is not None:

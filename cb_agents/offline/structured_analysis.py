@@ -8,9 +8,9 @@ from cb_agents.logs.continuous_log import ContinuousLog
 from cb_agents.logs.folds import assign_folds
 from cb_agents.logs.slate_log import SlateLog
 from cb_agents.offline.findings import LOGGING_POLICY_NAME, Findings, PolicyResult
-from cb_agents.offline.structured import EvaluatorOptions, StructuredLog
+from cb_agents.offline.structured import EvaluatorOptions, StructuredEvaluator, StructuredLog
 from cb_agents.offline.structured_training import train_agent
-from cb_agents.offline.variant_evaluator import LOGGING_POLICY, VariantEvaluator
+from cb_agents.offline.variant_evaluator import LOGGING_POLICY
 from cb_core.validation import format_value
 
 LEARNED_POLICY_NAME = "the learned policy"
@@ -37,7 +37,7 @@ def analyze_structured_log(
     options, is_slate_log = EvaluatorOptions(method, None, reward_range), isinstance(log, SlateLog)
     baseline_policy = _parse_baseline(baseline, is_slate_log)
 
-    def evaluate_policy(evaluator: VariantEvaluator, policy: object) -> PolicyResult:
+    def evaluate_policy(evaluator: StructuredEvaluator, policy: object) -> PolicyResult:
         return PolicyResult(evaluator.evaluate(policy), evaluator.evaluate(policy, baseline_policy))
 
     constants = {} if isinstance(log, SlateLog) else _list_constant_actions(log)

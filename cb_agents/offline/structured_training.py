@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from cb_agents.algorithms.auto import Auto
 from cb_agents.algorithms.continuous import ContinuousAgent
 from cb_agents.algorithms.slates import SlateAgent
 from cb_agents.interface.action import Action
 from cb_agents.logs.continuous_log import ContinuousLog
+from cb_agents.logs.log import Log
 from cb_agents.logs.slate_log import SlateLog
-from cb_agents.offline.target_policies import list_contexts
+from cb_agents.offline.variant_evaluator import count_integer_contexts, list_agent_contexts
 
 
 def train_agent(log: SlateLog | ContinuousLog) -> SlateAgent | ContinuousAgent:
@@ -15,10 +17,15 @@ def train_agent(log: SlateLog | ContinuousLog) -> SlateAgent | ContinuousAgent:
     return _train_slate_agent(log) if isinstance(log, SlateLog) else _train_continuous_agent(log)
 
 
+def _count_contexts(rounds: Log) -> int | None:
+    count = count_integer_contexts(rounds)
+    return None if count == 1 else count
+
+
 def _train_continuous_agent(log: ContinuousLog) -> ContinuousAgent:
-    agent = ContinuousAgent(*log.action_range, seed=0)
+    agent = ContinuousAgent(*log.action_range, seed=0, n_contexts=_count_contexts(log.rounds))
     agent.allow_new_feature_names()
-    for row, context in enumerate(list_contexts(log.rounds)):
+    for row, context in enumerate(list_agent_contexts(agent, log.rounds)):
         agent.observe(context, log.actions[row], log.rewards[row], log.densities[row])
     return agent
 
@@ -26,11 +33,12 @@ def _train_continuous_agent(log: ContinuousLog) -> ContinuousAgent:
 def _train_slate_agent(log: SlateLog) -> SlateAgent:
     rounds, is_filled = log.rounds, log.is_filled
     action_count = rounds.n_actions if rounds.candidates is None else None
-    agent = SlateAgent(log.slate_size, action_count, seed=0, reward_range=None)
+    scorer = Auto(action_count, n_contexts=_count_contexts(rounds), seed=0, reward_range=None)
+    agent = SlateAgent(log.slate_size, agent=scorer, seed=0)
     agent.allow_new_feature_names()
     if rounds.has_named_actions:
         agent.set_labels(rounds.labels)
-    for row, context in enumerate(list_contexts(rounds)):
+    for row, context in enumerate(list_agent_contexts(agent, rounds)):
         logged = log.actions[row, is_filled[row]].tolist()
         # A position that the log omits gets another action, and counts as not seen.
         others = (action for action in range(rounds.n_actions) if action not in logged)

@@ -3,10 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from cb_agents.algorithms.delegating_agent import DelegatingAgent
 from cb_agents.logs.folds import assign_folds
 from cb_agents.logs.log import Log
 from cb_agents.offline import intervals
@@ -14,14 +15,17 @@ from cb_agents.offline.inference import MODEL_FREE_METHODS
 from cb_agents.offline.result import Estimate, join_notes
 from cb_agents.offline.reward_models import Regressor, fit_reward_model
 from cb_agents.offline.support import SupportReport
+from cb_agents.offline.target_policies import list_contexts
 from cb_agents.offline.weights import compute_effective_sample_size
 from cb_core.arrays import FloatArray, IntArray, iterate_chunks
-from cb_core.inputs import Array
+from cb_core.inputs import Array, Context
 from cb_core.validation import format_value
 
 METHODS = "ips", "snips", "dm", "dr"
 LOGGING_POLICY = "logged"
 ESTIMATE, ROBUST = "estimate", "robust"  # the keys of `PolicyTerms.variants` that all policies have
+
+Target = TypeVar("Target")  # what a policy does in each row
 
 
 class Terms(NamedTuple):
@@ -59,7 +63,7 @@ class PolicyTerms(NamedTuple):
         return self.variants.get(name, self.variants[ROBUST])
 
 
-class VariantEvaluator(ABC):
+class VariantEvaluator(ABC, Generic[Target]):
     """Evaluates any number of policies on one shuffled log, with one fit of the reward model."""
 
     def __init__(self, rounds: Log, method: str) -> None:
@@ -69,10 +73,28 @@ class VariantEvaluator(ABC):
                 f"not {format_value(method)}"
             )
         self._rounds, self._method = rounds, method
+        self._targets: dict[int, tuple[object, Target]] = {}  # by the id of their policy
 
     @abstractmethod
     def evaluate(self, policy: object, baseline: object = None) -> Estimate:
         """Return the estimate of `policy`, minus that of `baseline` if there is one."""
+
+    @abstractmethod
+    def _apply_policy(self, name: str, policy: object) -> Target: ...
+
+    def _list_targets(self, policy: object, baseline: object) -> list[Target | None]:
+        """Apply each policy, unless an earlier call did. The logging policy gives None."""
+        targets: list[Target | None] = []
+        for name, entry in [("policy", policy), ("baseline", baseline)][
+            : 1 + (baseline is not None)
+        ]:
+            if isinstance(entry, str) and entry == LOGGING_POLICY:
+                targets.append(None)
+                continue
+            if id(entry) not in self._targets:
+                self._targets[id(entry)] = entry, self._apply_policy(name, entry)
+            targets.append(self._targets[id(entry)][1])
+        return targets
 
     def _compute_mean(self, values: Array) -> FloatArray:
         return np.average(values, axis=0, weights=self._rounds.weights)
@@ -121,6 +143,8 @@ class VariantEvaluator(ABC):
         low, high = np.clip([low - margin, high + margin], *limits)
         if not all(report.has_valid_weights for report in reports):
             low, high = limits
+        notes = [report.note for report in reports]
+        notes += [] if math.isnan(value) else [policy.note for policy in policies]
         return Estimate(
             value,
             float(np.fmin(low, value)),
@@ -128,7 +152,7 @@ class VariantEvaluator(ABC):
             self._method,
             min(compute_effective_sample_size(part) for p in policies for part in p.weights.T),
             float(self._compute_mean(policies[0].weights).sum() / part_count),
-            join_notes([report.note for report in reports] + [policy.note for policy in policies]),
+            join_notes(notes),
         )
 
     def _compute_interval(self, terms: Terms, residual_limits: FloatArray) -> FloatArray:
@@ -150,8 +174,19 @@ def _is_certain(report: SupportReport) -> bool:
     return report.is_conclusive or report.is_fatal
 
 
-def is_logging_policy(policy: object) -> bool:
-    return isinstance(policy, str) and policy == LOGGING_POLICY
+def list_agent_contexts(agent: DelegatingAgent, rounds: Log) -> list[Context]:
+    """Return each row's context. Where a log has none, it stores the integer 0."""
+    takes_integers = getattr(agent.agent, "n_contexts", None) is not None
+    if not takes_integers and count_integer_contexts(rounds) == 1:
+        return [{}] * len(rounds)
+    return list_contexts(rounds)
+
+
+def count_integer_contexts(rounds: Log) -> int | None:
+    """Return the number of contexts if they are integers, and otherwise None."""
+    contexts = rounds.raw_contexts
+    is_integer = isinstance(contexts, np.ndarray) and contexts.ndim == 1
+    return int(contexts.max()) + 1 if is_integer else None
 
 
 def create_unweighted_terms(values: FloatArray, part_count: int) -> Terms:

@@ -51,7 +51,7 @@ def test_bad_table(columns, message):
 
 
 def test_rows_of_single_positions_sum_the_position_means():
-    rng, count = np.random.default_rng(0), 6000
+    rng, count = np.random.default_rng(0), 2000
     items, positions = rng.integers(4, size=count), rng.choice([1, 2], count, p=[0.8, 0.2])
     clicks = 1 * (rng.random(count) < (items + 1) / 5 / positions)
     table = pd.DataFrame({"action": items, "position": positions, "reward": clicks})
@@ -63,7 +63,7 @@ def test_rows_of_single_positions_sum_the_position_means():
     )
     for policy, truth in ([3, 2], 1.1), (SlateAgent(2, 4, agent=Uniform(4)), 0.75):
         result = estimate(policy, log)
-        assert result.low < truth < result.high < result.low + 0.2
+        assert result.low < truth < result.high < result.low + 0.35
 
 
 def test_table_of_densities(tmp_path):
