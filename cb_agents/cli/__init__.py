@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from cb_agents.cli import compare, demo, estimate, listing, precompile, score
+from cb_agents.cli import compare, demo, estimate, listing, precompile, score, serve
 from cb_agents.cli.plugins import load_plugins
 
 COMMANDS = {
@@ -15,6 +15,7 @@ COMMANDS = {
     "compare": compare,
     "estimate": estimate,
     "score": score,
+    "serve": serve,
     "precompile": precompile,
 }
 EXIT_INTERRUPTED = 130

@@ -6,16 +6,18 @@ A value that JSON lacks is an object with the key "$type", such as
 
 import base64
 import datetime
+import enum
 import json
 import numbers
 import sys
 import uuid
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
+from cb_core.inputs import ActionId
 from cb_core.validation import format_value
 
 TYPE_KEY = "$type"
@@ -25,7 +27,11 @@ STRING_TYPE = frozenset({str})
 JSON_SCALAR_TYPES = frozenset({str, int, float, bool, type(None)})
 
 
-def encode_json(name: str, value: Any) -> str | None:
+@overload
+def encode_json(name: str, value: list[Any] | dict[str, Any] | ActionId) -> str: ...
+@overload
+def encode_json(name: str, value: object) -> str | None: ...
+def encode_json(name: str, value: object) -> str | None:
     """Return JSON text, or None (SQL's NULL) for None. `name` is for error messages."""
     if value is None:
         return None
@@ -84,7 +90,7 @@ def _convert_elements(elements: Any, depth: int) -> list[Any]:
 def _convert_array(array: np.ndarray, depth: int) -> Any:
     if (raw_context := getattr(array, "raw_context", None)) is not None:  # a HashedObservation
         return _convert_value(raw_context, depth + 1)
-    if array.dtype.kind in "biufM":
+    if array.dtype.kind in "biufMm":
         return _tag(
             "array", [array.dtype.str, array.shape, base64.b64encode(array.tobytes()).decode()]
         )
@@ -112,8 +118,14 @@ def _convert_library_value(value: Any, depth: int) -> Any:
 
 
 def _convert_scalar(value: Any) -> Any:
-    if isinstance(value, np.datetime64):
-        return _convert_value(value.astype("datetime64[us]").item(), 0)
+    if isinstance(value, enum.Enum):
+        return _convert_value(value.value, 0)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return _convert_value(value.astype(f"{value.dtype.kind}8[us]").item(), 0)
+    if isinstance(value, datetime.timedelta):
+        return _tag("timedelta", [value.days, value.seconds, value.microseconds])
+    if isinstance(value, datetime.time):
+        return _tag("time", value.isoformat())
     if isinstance(value, datetime.date):
         return _tag(
             "datetime" if isinstance(value, datetime.datetime) else "date", value.isoformat()
@@ -121,7 +133,7 @@ def _convert_scalar(value: Any) -> Any:
     if isinstance(value, uuid.UUID):
         return _tag("uuid", str(value))
     if isinstance(value, str):
-        return str.__str__(value)  # the value of a string enumeration, not its name
+        return str.__str__(value)
     if isinstance(value, np.bool_):
         return bool(value)
     if isinstance(value, numbers.Integral):
@@ -165,6 +177,8 @@ RESTORE_FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "uuid": uuid.UUID,
     "date": datetime.date.fromisoformat,
     "datetime": datetime.datetime.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "timedelta": lambda parts: datetime.timedelta(*parts),
     "array": lambda parts: _restore_array(*parts),
     "series": lambda parts: _restore_series(*parts),
     "dataframe": lambda parts: _restore_dataframe(*parts),

@@ -1,62 +1,130 @@
-"""Conversion of requests and actions to and from their stored form."""
+"""The stored forms of requests, actions and deployments."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cb_agents.interface.action import Action
+from cb_agents.interface.matching import Labels
 from cb_agents.interface.requests import Request
-from cb_agents.serving.decision_store import StoredAction, StoredRequest
-from cb_agents.serving.json_codec import decode_json, encode_json
-from cb_core.features import Candidate, parse_candidates, validate_candidates
+from cb_agents.serving.json_codec import MAX_JSON_LENGTH, decode_json, encode_json
+from cb_core.arrays import BoolArray
+from cb_core.features import Candidate, CandidateSet, is_sparse, parse_candidates
+from cb_core.features.matrices import Matrix
+from cb_core.inputs import Candidates, Context, Table
+
+
+class Arguments(NamedTuple):
+    """The arguments of `act`."""
+
+    context: Context
+    actions: Candidates | None
+    mask: BoolArray | None
+
+
+class StoredRequest(NamedTuple):
+    """The arguments of `decide` as JSON, with `[id, features]` for each candidate."""
+
+    context: str | None
+    candidates: list[str] | None
+    mask: str | None
+
+
+class StoredAction(NamedTuple):
+    """An action of any kind.
+
+    Attributes:
+        action: the index of a single action.
+        action_id: as JSON, the id of a single action, the ids of a slate, or a continuous action.
+        probability: the propensity of a single action or a whole slate, or a density.
+        action_details: as JSON, what else learning and the log need.
+    """
+
+    action: int | None
+    action_id: str
+    probability: float
+    action_details: str | None
+
+
+class ActionSpace(NamedTuple):
+    """An agent's actions. `size` is a slate's, and `bounds` are those of a continuous action."""
+
+    kind: Literal["single", "slate", "continuous"]
+    n_actions: int | None = None
+    labels: Labels | None = None
+    size: int | None = None
+    bounds: list[float] | None = None
+
+    @property
+    def ids(self) -> list[str]:
+        """The label of each fixed action, or else its index as a string."""
+        labels = self.labels or [None] * (self.n_actions or 0)
+        return [str(index) if label is None else label for index, label in enumerate(labels)]
+
+
+class Deployment(NamedTuple):
+    """An agent's period of service. It learns the decisions after `start_position`."""
+
+    number: int
+    deployed_at: float | None
+    description: str
+    agent_class: str | None  # None if schema 1 did not record it
+    action_space: ActionSpace
+    start_position: int
 
 
 def encode_request(request: Request) -> StoredRequest:
     return StoredRequest(
         encode_json("context", request.context),
-        encode_json("actions", request.actions),
+        None if request.candidates is None else encode_candidates(request.candidates),
         None if request.mask is None else encode_json("mask", request.mask.tolist()),
     )
 
 
-def decode_request(stored: StoredRequest) -> Request:
-    actions = decode_json(stored.candidates)
-    candidates = None if actions is None else parse_candidates(actions)
-    return Request(decode_json(stored.context), candidates, _decode_mask(stored))
+def encode_candidates(candidates: CandidateSet) -> list[str]:
+    nones, features = [None] * candidates.size, candidates.features
+    rows = _split_matrix(features) if isinstance(features, Matrix) else features
+    pairs = zip(candidates.ids or nones, rows or nones, strict=True)
+    texts = [encode_json("actions", list(pair)) for pair in pairs]
+    if (length := sum(map(len, texts))) > MAX_JSON_LENGTH:
+        raise ValueError(
+            f"actions takes {length:,} bytes as JSON, above the limit of {MAX_JSON_LENGTH:,}"
+        )
+    return texts
 
 
-def _decode_mask(stored: StoredRequest) -> Any:
-    return None if stored.mask is None else np.array(decode_json(stored.mask), np.bool_)
+def decode_candidate(text: str) -> Candidate:
+    candidate_id, features = decode_json(text)
+    if is_sparse(features):
+        features = parse_candidates(features).features
+    return Candidate(candidate_id, features)
 
 
-def encode_action(action: Action) -> StoredAction:
-    """Named features of the chosen candidate are stored, so that learning decodes no others."""
-    action_id, features = action.candidate or (action.id, None)
-    return StoredAction(
-        int(action),
-        action.probability,
-        encode_json("the action's id", action_id),
-        encode_json("actions", features) if isinstance(features, dict) else None,
-        encode_json("the action's sampling_state", action.sampling_state),
-    )
+def join_candidates(candidates: Sequence[Candidate]) -> Candidates:
+    """Return the `actions=` of a round with these candidates."""
+    ids, features = map(list, zip(*candidates, strict=True))
+    if features[0] is None:
+        return ids
+    if isinstance(features[0], Matrix):
+        from scipy.sparse import vstack
+
+        return vstack(list(map(_convert_to_csr, features)), format="csr")
+    if ids[0] is not None and len(set(ids)) == len(ids):
+        return dict(zip(ids, features, strict=True))
+    return np.array(features) if isinstance(features[0], np.ndarray) else features
 
 
-def decode_action(stored: StoredAction, request: StoredRequest) -> Action:
-    """Return an action that carries all that `observe` needs, as the one from `act` did."""
-    action_id, candidate = decode_json(stored.action_id), None
-    if stored.candidate_features is not None:
-        candidate = Candidate(action_id, decode_json(stored.candidate_features))
-    elif request.candidates is not None:
-        candidate = get_candidate(decode_json(request.candidates), stored.action)
-    return Action(
-        stored.action,
-        stored.probability,
-        id=action_id,
-        candidate=candidate,
-        mask=_decode_mask(request),
-        sampling_state=decode_json(stored.sampling_state),
-    )
+def decode_mask(text: str | None) -> BoolArray | None:
+    return None if text is None else np.array(decode_json(text), np.bool_)
 
 
-def get_candidate(candidates: Any, index: int) -> Candidate:
-    return validate_candidates(candidates).get_candidate(index)
+def _split_matrix(matrix: Matrix) -> list[object]:
+    rows = _convert_to_csr(matrix) if matrix.is_sparse else matrix.rows.dense
+    return [rows[index] for index in range(rows.shape[0])]
+
+
+def _convert_to_csr(matrix: Matrix) -> Table:
+    from scipy.sparse import csr_matrix
+
+    _, offsets, indices, values = matrix.rows
+    return csr_matrix((values, indices, offsets), (len(offsets) - 1, matrix.width))

@@ -1,143 +1,140 @@
-"""One process's copy of the agent, kept up to date with the settled decisions in the file."""
+"""One worker's copy of the agent, which requests can use while it learns."""
 
+import contextlib
 import logging
-import os
-import weakref
-from pathlib import Path
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
-from cb_agents.interface.agent import Agent
-from cb_agents.interface.requests import Request
-from cb_agents.serialization import dump_bytes, find_user_objects, load_bytes
-from cb_agents.serving.decision_store import ActionSpace, DecisionStore, StoredRequest
-from cb_agents.serving.json_codec import decode_json, encode_json
-from cb_agents.serving.records import decode_action, decode_request
-from cb_core.random_streams import Stream
+from cb_agents.serialization import dump_bytes
+from cb_agents.serving.action_kinds import KINDS, ServedAction, ServedAgent
+from cb_agents.serving.outcomes import Outcome
+from cb_agents.serving.records import Arguments, Deployment
+from cb_core.inputs import Context
 
 logger = logging.getLogger("cb_agents.serving")
+Result = TypeVar("Result")
 
-# The agents without a checkpoint, by id and file. Replaying into one again would repeat updates.
-_replayed_agents: weakref.WeakValueDictionary[tuple[int, Path], Agent]
-_replayed_agents = weakref.WeakValueDictionary()
+MAX_WAIT_SECONDS = 0.001  # for an update; after that, requests use the standby copy
+STANDBY_GROWTH = 1.25  # the standby is renewed when the learned decisions have grown by this factor
+STANDBY_TIME_SHARE = 0.005  # and otherwise as often as this share of the time allows
+MIN_STANDBY_AGE_SECONDS = 1.0
 
 
 class Replica:
-    """Every replica of a file learns the same decisions in the same order. Not thread-safe.
+    """An agent that has learned the decisions up to `position`, and a recent copy of it.
+
+    Requests use `agent`. While a refit or a checkpoint occupies it, they use the copy.
 
     Args:
-        agent: the agent for a new file. For an existing one, it supplies the user's code, or the
-            initial state if the file's agent cannot be saved.
+        generation: that of the store when `agent` was loaded.
+        can_be_saved: whether the store has `agent`; if not, a restart replays all decisions.
 
     Attributes:
-        learned_count: the number of settled decisions that `agent` has been given.
+        has_input_form: whether `agent` has seen a stored request. An untrained agent takes its form
+            of input from its first request, which must be the same one in every worker.
     """
 
-    def __init__(self, store: DecisionStore, agent: Agent | None, checkpoint_interval: int) -> None:
-        self._store, self._checkpoint_interval = store, checkpoint_interval
-        self._user_objects = find_user_objects(agent)
-        self._probe: Agent | None = None
-        self.learned_count = 0
-        self._next_checkpoint_count = checkpoint_interval
-        is_creator = agent is not None and not store.has_schema() and self._create_file(agent)
-        store.check_schema()
-        self._has_checkpoint = store.read_checkpoint_position() is not None
-        self._seeded_process_id = os.getpid() if is_creator else None
-        if not self._has_checkpoint:
-            self.agent = self._claim_agent(agent)
-        elif agent is not None and is_creator:
-            self.agent = agent
-        else:
-            self._load_checkpoint()
+    def __init__(
+        self,
+        agent: ServedAgent,
+        deployment: Deployment,
+        generation: int,
+        position: int,
+        can_be_saved: bool,
+    ) -> None:
+        self.agent, self.deployment, self.generation = agent, deployment, generation
+        self.position, self.can_be_saved = position, can_be_saved
+        self.kind = KINDS[deployment.action_space.kind]
+        self.has_input_form = False
+        self.reset_locks()
+        agent.allow_new_feature_names()
+        self._standby: ServedAgent | None = None
+        self._standby_count = self._update_count = self._standby_update_count = 0
+        self._standby_expiry = 0.0
+        self._copy_standby()
 
-    def _create_file(self, agent: Agent) -> bool:
-        try:
-            checkpoint = dump_bytes(agent)
-        except TypeError as error:
-            logger.warning("no checkpoints, so every restart replays all decisions: %s", error)
-            checkpoint = None
-        action_space = ActionSpace(agent.n_actions, encode_json("labels", agent.labels))
-        return self._store.create_schema(action_space, checkpoint)
+    def reset_locks(self) -> None:
+        self._request_lock, self._agent_lock = threading.Lock(), threading.Lock()
+        self._locked_at = -math.inf
 
-    def _claim_agent(self, agent: Agent | None) -> Agent:
-        """Return the caller's agent, into which all decisions of the file will be replayed."""
-        path, n_actions = self._store.database.path, self._store.read_action_space().n_actions
-        if agent is None or agent.n_actions != n_actions or (id(agent), path) in _replayed_agents:
-            raise ValueError(
-                f"the agent of {path} cannot be saved, so all decisions must be replayed: pass a "
-                f"newly constructed agent with n_actions={n_actions}, not {agent!r}"
-            )
-        _replayed_agents[id(agent), path] = agent
-        return agent
-
-    def _load_checkpoint(self) -> None:
-        learned_count, data = self._store.read_checkpoint()
-        try:
-            self.agent = load_bytes(data, self._user_objects)
-        except ValueError as error:
-            raise type(error)(
-                f"cannot restore the agent of {self._store.database.path} ({error}). If it holds "
-                "your own code, pass DecisionService an agent that is built with the same code"
-            ) from error
-        self.learned_count, self._seeded_process_id = learned_count, None
-        self._next_checkpoint_count = learned_count + self._checkpoint_interval
-
-    def ensure_unique_seed(self) -> None:
-        """Reseed an agent whose generator came from a checkpoint or from a parent process."""
-        if self._seeded_process_id != os.getpid():
-            spawn_key = Stream.AGENT.value, self._store.allocate_worker_number()
-            seeds = np.random.SeedSequence(self.agent.seed, spawn_key=spawn_key)
-            self.agent.rng.bit_generator.state = np.random.default_rng(seeds).bit_generator.state
-            self._seeded_process_id = os.getpid()
-
-    def check_request(self, request: Request, stored: StoredRequest, reward: float) -> None:
-        """Raise if the agent would reject `request` once it has learned the file's first one.
-
-        An untrained agent accepts contexts of any shape. So until the first decision settles,
-        requests are tried on a probe: a copy that has observed the first request with `reward`.
-        """
-        if self.learned_count or not self._has_checkpoint:
-            self._probe = None
-            return
-        while self._probe is None:
-            first_request = self._store.read_first_request()
-            probe_request = decode_request(first_request or stored)
-            probe = self.agent.copy_with_seed(0)
-            probe.observe(
-                probe_request.context,
-                probe.act(probe_request.context, probe_request.actions, probe_request.mask),
-                reward,
-            )
-            if first_request:  # so that this agent expects the same kind of context as the others
-                self.agent.act(probe_request.context, probe_request.actions, probe_request.mask)
-            if first_request or self._store.insert_first_request(stored):
-                self._probe = probe
-        self._probe.act(request.context, request.actions, request.mask)
-
-    def catch_up(self, settled_count: int) -> None:
-        """Learn the decisions up to `settled_count`, or skip ahead with a newer checkpoint."""
-        far_position = self.learned_count + self._checkpoint_interval
-        if settled_count > far_position and self._get_checkpoint_position() > far_position:
-            self._load_checkpoint()
-        for decision in self._store.iterate_settled(self.learned_count, settled_count):
-            self.learned_count += 1  # first, so that an interrupted update is never repeated
+    def call_agent(self, function: Callable[[ServedAgent], Result]) -> Result:
+        """Return `function(agent)` for a function that does not train it, without a long wait."""
+        with self._request_lock:
+            if (standby := self._standby) is None:
+                self._agent_lock.acquire()
+            elif not self.has_input_form or not self._agent_lock.acquire(
+                timeout=max(0, self._locked_at + MAX_WAIT_SECONDS - time.monotonic())
+            ):
+                return function(standby)
             try:
-                action = decode_action(decision.action, decision.request)
-                self.agent.observe(decode_json(decision.request.context), action, decision.reward)
-            except Exception:  # one decision must not block all later ones
-                logger.exception("the agent failed to learn from decision %r", decision.event_id)
-        if self.learned_count >= self._next_checkpoint_count:
-            self.write_checkpoint(min_progress=self._checkpoint_interval)
+                return function(self.agent)
+            finally:
+                self._agent_lock.release()
 
-    def write_checkpoint(self, min_progress: int) -> None:
-        """Save the agent if it has learned `min_progress` decisions more than the checkpoint."""
-        self._next_checkpoint_count = self.learned_count + self._checkpoint_interval
+    def set_input_form(self, example: Arguments) -> None:
+        """Let the agent act on a stored request."""
+        if not self._agent_lock.acquire(blocking=False):
+            return
         try:
-            position = self._get_checkpoint_position()
-            if self._has_checkpoint and self.learned_count >= position + min_progress:
-                self._store.write_checkpoint(self.learned_count, dump_bytes(self.agent))
-        except (OSError, TypeError, OverflowError) as error:  # the decisions can still be replayed
-            logger.warning("the checkpoint failed, so a restart replays more decisions: %s", error)
+            with contextlib.suppress(TypeError, ValueError):  # it was accepted by another agent
+                request = self.kind.parse_request(self.agent, *example)
+                self.kind.sample_action(self.agent, request, 0.0)
+            self.has_input_form = True
+        finally:
+            self._agent_lock.release()
 
-    def _get_checkpoint_position(self) -> int:
-        return self._store.read_checkpoint_position() or 0
+    def observe_outcome(
+        self, position: int, context: Context, action: ServedAction, outcome: Outcome
+    ) -> None:
+        with self._lock_agent():
+            self.position = position  # first, so that an interrupted update is never repeated
+            self._update_count += 1
+            self.kind.observe_outcome(self.agent, context, action, outcome)
+            self.has_input_form = True
+
+    def dump_agent(self) -> tuple[int, bytes]:
+        """Return the position and the saved agent."""
+        with self._lock_agent():
+            return self.position, dump_bytes(self.agent)
+
+    def seed_agent(self, seeds: np.random.SeedSequence) -> None:
+        """Give the agent and its copy random streams that no other worker has."""
+        for agent, child in zip((self.agent, self._standby), seeds.spawn(2), strict=True):
+            if agent is not None:
+                agent.rng.bit_generator.state = np.random.default_rng(child).bit_generator.state
+
+    def refresh_standby(self) -> None:
+        """Copy the agent, if the standby lacks a large share of its updates or is old."""
+        if self._standby is None or self._update_count == self._standby_update_count:
+            return
+        has_grown = self._update_count >= STANDBY_GROWTH * self._standby_update_count
+        if has_grown or time.monotonic() > self._standby_expiry:
+            self._copy_standby()
+
+    def _copy_standby(self) -> None:
+        start = time.thread_time()
+        self._standby_count += 1
+        try:
+            with self._lock_agent():
+                standby = self.agent.copy_with_seed(self.agent.seed)
+                generator = self.agent.rng.bit_generator.jumped(self._standby_count)  # type: ignore[attr-defined]
+        except Exception as error:  # a user's agent may hold a lock, a file or a connection
+            logger.warning("the agent cannot be copied, so requests wait for it: %s", error)
+            self._standby = None
+            return
+        standby.rng.bit_generator.state = generator.state
+        standby.allow_new_feature_names()
+        self._standby, self._standby_update_count = standby, self._update_count
+        age = max(MIN_STANDBY_AGE_SECONDS, (time.thread_time() - start) / STANDBY_TIME_SHARE)
+        self._standby_expiry = time.monotonic() + age
+
+    @contextlib.contextmanager
+    def _lock_agent(self) -> Iterator[None]:
+        self._locked_at = time.monotonic()
+        with self._agent_lock:
+            yield

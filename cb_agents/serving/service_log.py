@@ -1,86 +1,168 @@
-"""Reading a service's settled decisions as a `Log`."""
+"""Reading a service's settled decisions as a log."""
 
-from contextlib import closing
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from cb_agents.interface.requests import Request
-from cb_agents.logs.log import Log
+from cb_agents.interface.action import Action
+from cb_agents.logs import ContinuousLog, Log, SlateLog
 from cb_agents.serialization.archive import DamagedFileError
-from cb_agents.serving.database import Database
-from cb_agents.serving.decision_store import DecisionStore
+from cb_agents.serving.action_kinds import KINDS
 from cb_agents.serving.json_codec import decode_json
-from cb_agents.serving.records import decode_request
-from cb_core.arrays import BoolArray
+from cb_agents.serving.location import DEFAULT_NAME, is_url
+from cb_agents.serving.records import Arguments
+from cb_agents.serving.storage import opening, reading, statistics
+from cb_agents.serving.storage.database import Database
+from cb_agents.serving.storage.store import read_deployments, read_state
+from cb_core.arrays import BoolArray, IntArray
 from cb_core.atomic import FilePath
-from cb_core.features import count_rows, is_named, is_sparse
+from cb_core.features import Candidate, count_rows, is_named, is_sparse
+
+ServiceLog: TypeAlias = Log | SlateLog | ContinuousLog
+
+READ_BATCH_SIZE = 2000  # bounds the duration of a transaction
 
 
-def read_service_log(path: FilePath) -> Log:
-    """Return the decisions that a service has settled in `path`. The service may be running."""
-    with closing(Database(path, create=False)) as database:
-        store = DecisionStore(database)
-        store.check_schema()
-        return create_log(store)
+def read_service_log(path: FilePath, name: str = DEFAULT_NAME) -> ServiceLog:
+    """Read the decisions that a service has settled. It may be running, and nothing is changed.
+
+    Args:
+        path: a SQLite file, or a `postgresql://` URL.
+        name: that of the service.
+
+    Returns:
+        The decisions in order, without those that were canceled or held out.
+    """
+    with open_service_log(path, name) as reader:
+        return reader.read_all()
+
+
+@contextmanager
+def open_service_log(path: FilePath, name: str = DEFAULT_NAME) -> Iterator["ServiceLogReader"]:
+    """Open a service's log, to read it in parts.
+
+    Args:
+        path, name: as in `read_service_log`.
+
+    Returns:
+        A context manager that yields the reader.
+    """
+    with opening.open_for_reading(path, name) as database:
+        yield ServiceLogReader(database)
 
 
 def is_service_file(path: FilePath) -> bool:
+    """Tell a service's store from a table.
+
+    Args:
+        path: that of an existing file, or a URL.
+
+    Returns:
+        Whether it is a URL, or a SQLite file that a service has created.
+    """
+    if is_url(path):
+        return True
     # Closing a file that was opened without SQLite would release this process's locks on it.
-    with closing(Database(path, create=False)) as database:
+    with closing(opening.open_database(path, DEFAULT_NAME, create=False)) as database:
         try:
-            return DecisionStore(database).has_schema()
+            return opening.read_file_version(database) is not None
         except DamagedFileError:
             return False
 
 
-def create_log(store: DecisionStore) -> Log:
-    decision_count, settled_count = store.count_decisions()
-    pending_count = decision_count - settled_count
-    if settled_count == 0:
-        raise ValueError(
-            f"{store.database.path} has no settled decision ({pending_count:,} pending); wait for "
-            "reward_timeout, then call settle_expired()"
-        )
-    requests, outcomes = [], np.empty((settled_count, 3))
-    for row, decision in enumerate(store.iterate_settled(0, settled_count)):
-        requests.append(decode_request(decision.request))
-        outcomes[row] = decision.action.action, decision.reward, decision.action.probability
-    n_actions, stored_labels = store.read_action_space()
-    labels, candidates = _fill_labels(decode_json(stored_labels)), None
-    if any(request.actions is not None for request in requests):
-        fixed_ids = labels or range(n_actions or 0)
-        candidates = [
-            list(fixed_ids) if actions is None else actions
-            for actions in (r.actions for r in requests)
-        ]
-        n_actions, labels = max(map(count_rows, candidates)), None
-    contexts = _unify_contexts([request.context for request in requests])
-    masks = _stack_masks(requests, candidates, n_actions or 0)
-    actions, rewards, probabilities = outcomes.T
-    log = Log(
-        *(contexts, actions.astype(np.int64), rewards, probabilities, n_actions),
-        labels=labels,
-        candidates=candidates,
-        masks=masks,
-    )
-    log.summary += f"\nunsettled decisions left out: {pending_count:,}"
-    return log
+class ServiceLogReader:
+    """Reads any of the decisions that had settled when it was created, always in one form.
 
+    Attributes:
+        row_count: the number of those decisions.
+    """
 
-def _fill_labels(labels: list[str | None] | None) -> list[str] | None:
-    """An agent that was warm-started on some of its actions has no labels for the others."""
-    return [label or str(index) for index, label in enumerate(labels)] if labels else None
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        with database.read() as transaction:
+            settled_count = read_state(transaction).settled_count
+            counts = statistics.read_counts(transaction)
+            spaces = {n: each.action_space for n, each in read_deployments(transaction).items()}
+        self._index = reading.read_log_index(database, settled_count)
+        self.row_count, self._pending_count = len(self._index.positions), counts["pending_count"]
+        self._excluded_count = counts["decision_count"] - self._pending_count - self.row_count
+        if self.row_count == 0:
+            raise ValueError(
+                f"{database.location} has no settled decision ({self._pending_count:,} pending); "
+                "wait for reward_timeout, then call settle_expired()"
+            )
+        spaces = {number: spaces[number] for number in self._index.deployments}
+        self._kind = KINDS[spaces[max(spaces)].kind]
+        self._ids = {number: space.ids for number, space in spaces.items()}
+        # Deployments may have different fixed actions. The log has all of them, with masks.
+        all_ids = list(dict.fromkeys(each for ids in self._ids.values() for each in ids))
+        self._has_candidates = self._index.max_candidate_count > 0
+        self._columns = {
+            number: range(len(ids)) if self._has_candidates else list(map(all_ids.index, ids))
+            for number, ids in self._ids.items()
+        }
+        self._has_masks = self._index.has_masks
+        self._labels, self._n_actions = None, len(all_ids)
+        if self._has_candidates:
+            self._n_actions = max(self._index.max_candidate_count, *map(len, self._ids.values()))
+        else:
+            self._has_masks |= any(len(ids) < len(all_ids) for ids in self._ids.values())
+            self._labels = all_ids if any(space.labels for space in spaces.values()) else None
 
+    def read_all(self) -> ServiceLog:
+        return self.read_rows(np.arange(self.row_count))
 
-def _stack_masks(requests: list[Request], candidates: Any, n_actions: int) -> BoolArray | None:
-    if all(request.mask is None for request in requests):
-        return None
-    masks = np.zeros((len(requests), n_actions), np.bool_)
-    for row, request in enumerate(requests):
-        count = n_actions if candidates is None else count_rows(candidates[row])
-        masks[row, :count] = True if request.mask is None else request.mask
-    return masks
+    def read_rows(self, rows: IntArray) -> ServiceLog:
+        """Return the log of the sorted `rows`, without any that have been deleted since."""
+        positions = self._index.positions[rows].tolist()
+        arguments: list[Arguments] = []
+        actions: list[Any] = []
+        rewards, probabilities, subjects, deployments = [], [], [], []
+        candidates: dict[int, Candidate] = {}
+        for start in range(0, len(positions), READ_BATCH_SIZE):
+            with self._database.read() as transaction:
+                batch = positions[start : start + READ_BATCH_SIZE]
+                decisions = reading.read_decisions_at(transaction, batch)
+                arguments += reading.load_arguments(transaction, decisions, candidates)
+            actions += map(self._decode_action, decisions)
+            rewards += [decode_json(decision.outcome) for decision in decisions]
+            probabilities += [decision.probability for decision in decisions]
+            subjects += [decision.subject_id for decision in decisions]
+            deployments += [decision.deployment for decision in decisions]
+        options: dict[str, Any] = {"clusters": subjects} if any(subjects) else {}
+        if self._n_actions:
+            options |= {"n_actions": self._n_actions, "labels": self._labels}
+        if self._has_candidates:
+            options["candidates"] = [
+                self._ids[number] if each.actions is None else each.actions
+                for each, number in zip(arguments, deployments, strict=True)
+            ]
+        if self._has_masks:
+            options["masks"] = self._stack_masks(arguments, deployments)
+        contexts = _unify_contexts([each.context for each in arguments])
+        is_single = self._kind is KINDS["single"]
+        log = Log(contexts, actions, rewards, probabilities if is_single else None, **options)
+        if self._excluded_count > 0:
+            log.summary += f"\ncanceled and holdout decisions left out: {self._excluded_count:,}"
+        log.summary += f"\nunsettled decisions left out: {self._pending_count:,}"
+        return log
+
+    def _decode_action(self, decision: reading.StoredDecision) -> object:
+        columns = None if self._has_candidates else self._columns[decision.deployment]
+
+        def create_action(index: int, action_id: object, probability: float) -> Action:
+            return Action(index if columns is None else columns[index], probability)
+
+        return self._kind.decode_action(decision.stored_action, create_action)
+
+    def _stack_masks(self, arguments: Sequence[Arguments], deployments: list[int]) -> BoolArray:
+        masks = np.zeros((len(arguments), self._n_actions), np.bool_)
+        for row, (_, actions, mask), number in zip(masks, arguments, deployments, strict=True):
+            columns = self._columns[number] if actions is None else range(count_rows(actions))
+            row[columns] = True if mask is None else mask
+        return masks
 
 
 def _unify_contexts(contexts: list[Any]) -> list[Any]:

@@ -1,33 +1,8 @@
 import pytest
+from programs import PostgreSQLServer
+from service_helpers import ManualClock
 
-from cb_agents import Agent, DecisionService
-
-
-class ManualClock:
-    def __init__(self):
-        self.now = 1000.0
-
-    def __call__(self):
-        return self.now
-
-
-class RecordingAgent(Agent):
-    """Always plays action 0, and keeps each update. It cannot be saved."""
-
-    def __init__(self, n_actions=2, seed=0):
-        super().__init__(n_actions, seed)
-        self.updates = []
-
-    def compute_probabilities(self, request):
-        return [1.0] + [0.0] * (self.n_actions - 1)
-
-    def update(self, request, feedback):
-        self.updates.append((request.context, feedback.reward, feedback.probability))
-
-
-@pytest.fixture
-def recording_agent_class():
-    return RecordingAgent
+from cb_agents import DecisionService
 
 
 @pytest.fixture
@@ -35,8 +10,26 @@ def clock():
     return ManualClock()
 
 
+@pytest.fixture(scope="session")
+def postgresql_server():
+    pytest.importorskip("psycopg")
+    server = PostgreSQLServer()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def backend(request):
+    """Every test of a store runs on both databases, unless it parametrizes this itself."""
+    return request.param
+
+
 @pytest.fixture
-def path(tmp_path):
+def path(backend, request, tmp_path):
+    if backend == "postgresql":
+        server = request.getfixturevalue("postgresql_server")
+        server.clear_database()
+        return server.url
     return tmp_path / "decisions.db"
 
 

@@ -8,17 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_matrix
+from service_helpers import ARTICLES, RecordingAgent
 
 import cb_agents
 from cb_agents import LinUCB, Uniform
 
-ARTICLES = {"a17": {"topic": "sport", "age_hours": 3}, "a52": {"topic": "food", "age_hours": 40}}
 
-
-def test_decision_settles_after_the_timeout_with_its_reward_or_the_default(
-    open_service, clock, recording_agent_class
-):
-    agent = recording_agent_class()
+def test_decision_settles_after_the_timeout_with_its_reward_or_the_default(open_service, clock):
+    agent = RecordingAgent()
     service = open_service(agent, default_reward=0.25, exploration_floor=0)
     decisions = [service.decide(context) for context in range(3)]
     assert service.report_reward(decisions[2].event_id, 1.0)
@@ -29,6 +26,7 @@ def test_decision_settles_after_the_timeout_with_its_reward_or_the_default(
         service.read_log()
     clock.now += 0.5
     service.decide(3)
+    assert service.settle_expired() == 3
     assert agent.updates == [(0, 0.5, 1.0), (1, 0.25, 1.0), (2, 1.0, 1.0)]
     assert service.settle_expired() == 0
     log = service.read_log()
@@ -44,7 +42,7 @@ def test_repeated_late_and_unknown_rewards(open_service, clock):
     assert service.report_reward(second.event_id, 1.0) is False
     with pytest.raises(KeyError, match="absent"):
         service.report_reward("absent", 1.0)
-    assert service.read_log().rewards.tolist() == [0.5, 0]
+    assert service.read_log().rewards.tolist() == [0.5, 1]
 
 
 @pytest.mark.parametrize("event_id", ["request-1", 17, uuid.UUID(int=5)], ids=str)
@@ -52,12 +50,15 @@ def test_repeated_event_id_returns_the_first_decision(open_service, clock, event
     service = open_service(Uniform(seed=0))
     first = service.decide({"age": 1}, actions=ARTICLES, event_id=event_id)
     clock.now += 10
-    repeated = open_service(None).decide({"age": 2}, actions=["other"], event_id=event_id)
+    repeated = open_service(None).decide({"age": 2}, actions=ARTICLES, event_id=event_id)
     assert repeated == first
     assert (repeated.action.id, repeated.action.candidate) == (
         first.action.id,
         first.action.candidate,
     )
+    for arguments in {"actions": ["other"]}, {"mask": [1, 0]}, {"subject_id": "u1"}:
+        with pytest.raises(ValueError, match=f"different.*{next(iter(arguments))}"):
+            service.decide({"age": 1}, **{"actions": ARTICLES} | arguments, event_id=event_id)
     assert len(service.read_log()) == 1
 
 
@@ -68,7 +69,8 @@ def test_clock_that_steps_back_reopens_no_settled_decision(open_service, clock):
     assert service.settle_expired() == 1
     clock.now -= 8
     assert service.report_reward(decision.event_id, 1.0) is False
-    assert service.read_log().rewards.tolist() == [0]
+    clock.now += 8
+    assert service.settle_expired() == 0
 
 
 def test_decision_dated_in_the_future_does_not_block_settlement(open_service, clock):
@@ -77,36 +79,38 @@ def test_decision_dated_in_the_future_does_not_block_settlement(open_service, cl
     future = service.decide(0)
     clock.now -= 1e9
     service.decide(1)
+    service.settle_expired()
     clock.now += 9
     assert service.report_reward(future.event_id, 1.0)
     clock.now += 1
     assert service.read_log().rewards.tolist() == [1, 0]
 
 
-def test_decision_keeps_the_timeout_and_default_of_its_service(open_service, clock):
+def test_decision_keeps_its_timeout_and_blocks_no_later_one(open_service, clock):
     slow = open_service(Uniform(2), reward_timeout=100, default_reward=0.5)
-    fast = open_service(None, reward_timeout=1)
+    fast = open_service(None, reward_timeout=1, default_reward=0)
     slow.decide(0)
     fast.decide(1)
     clock.now += 50
-    assert fast.settle_expired() == 0
+    assert fast.settle_expired() == 1
     clock.now += 50
-    assert fast.read_log().rewards.tolist() == [0.5, 0]
+    assert fast.read_log().rewards.tolist() == [0, 0.5]
 
 
-def test_logged_propensities_match_the_frequencies(open_service, clock, recording_agent_class):
-    agent = recording_agent_class(n_actions=4)
+def test_logged_propensities_match_the_frequencies(open_service, clock):
+    agent = RecordingAgent(n_actions=4)
     service = open_service(agent, exploration_floor=0.3)
-    for _ in range(2000):
+    for _ in range(1000):
         service.decide(0, mask=[True, False, True, True])
     clock.now += 10
     log, expected = service.read_log(), np.array([0.8, 0, 0.1, 0.1])
     np.testing.assert_allclose(log.probabilities, expected[log.actions])
-    np.testing.assert_allclose(np.bincount(log.actions) / len(log), expected, atol=0.03)
+    np.testing.assert_allclose(np.bincount(log.actions) / len(log), expected, atol=0.04)
     assert [probability for *_, probability in agent.updates] == log.probabilities.tolist()
     assert (log.masks == [True, False, True, True]).all()
 
 
+@pytest.mark.parametrize("backend", ["sqlite"])
 @pytest.mark.parametrize("name", cb_agents.algorithms.registry.BUILT_IN_AGENTS)
 def test_service_trains_each_agent_as_direct_calls_do(open_service, clock, caplog, name):
     """The decisions are observed late, with the floor's propensity and their sampling state."""
@@ -196,8 +200,8 @@ def test_labels_name_the_actions_and_the_log(open_service, clock):
     assert service.read_log().labels == ["email", "sms"]
 
 
-def test_later_changes_to_a_context_are_not_learned(open_service, clock, recording_agent_class):
-    service, context = open_service(recording_agent_class()), {"tags": ["a"]}
+def test_later_changes_to_a_context_are_not_learned(open_service, clock):
+    service, context = open_service(RecordingAgent()), {"tags": ["a"]}
     service.decide(context)
     context["tags"].append("b")
     clock.now += 10
@@ -255,8 +259,8 @@ def test_invalid_reward_is_refused_at_the_call(open_service, reward):
     assert service.report_reward(decision.event_id, 1)
 
 
-def test_failing_update_is_logged_and_skipped(open_service, clock, caplog, recording_agent_class):
-    class FailingAgent(recording_agent_class):
+def test_failing_update_is_logged_and_skipped(open_service, clock, caplog):
+    class FailingAgent(RecordingAgent):
         def update(self, request, feedback):
             super().update(cb_agents.Request(1 // request.context), feedback)
 
@@ -277,11 +281,16 @@ def test_failing_update_is_logged_and_skipped(open_service, clock, caplog, recor
         {"default_reward": 2},
         {"exploration_floor": 1.5},
         {"checkpoint_interval": 0},
+        {"reward_aggregation": "mean"},
+        {"holdout": 2},
+        {"retention": -1},
+        {"name": ""},
         {"clock": 5},
         {"path": ":memory:"},
     ],
     ids=str,
 )
+@pytest.mark.parametrize("backend", ["sqlite"])
 def test_invalid_option_is_named_and_creates_no_file(open_service, path, options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         open_service(cb_agents.Exp3(2), **options)

@@ -1,0 +1,1 @@
+"""The HTTP server of `cbgym serve`. It needs the extra `serve`."""
