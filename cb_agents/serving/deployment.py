@@ -5,13 +5,13 @@ import logging
 import weakref
 from collections.abc import Iterable, Mapping
 
+from cb_agents.algorithms.fixed_policy import FixedPolicy, FixedPolicyAgent
 from cb_agents.interface.agent import Agent
 from cb_agents.interface.feedback import UNBOUNDED
 from cb_agents.serialization import load_bytes
 from cb_agents.serialization.archive import DamagedFileError
 from cb_agents.serialization.classes import find_class_name
 from cb_agents.serving.action_kinds import KINDS, ServedAgent, describe_actions
-from cb_agents.serving.fixed_policy_agent import FixedPolicy, FixedPolicyAgent
 from cb_agents.serving.records import ActionSpace, Arguments, Deployment
 from cb_agents.serving.settings import Settings
 from cb_agents.serving.storage.store import SavedAgents

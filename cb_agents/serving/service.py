@@ -8,10 +8,10 @@ from typing import NamedTuple, NoReturn, Self, TypeAlias
 
 from numpy.typing import ArrayLike
 
+from cb_agents.algorithms.fixed_policy import FixedPolicy
 from cb_agents.interface.continuous_action import ContinuousAction
 from cb_agents.serving.action_kinds import ServedAction, ServedAgent
 from cb_agents.serving.deployment import validate_agent
-from cb_agents.serving.fixed_policy_agent import FixedPolicy
 from cb_agents.serving.location import DEFAULT_NAME
 from cb_agents.serving.service_log import ServiceLog, ServiceLogReader
 from cb_agents.serving.settings import validate_settings
