@@ -5,6 +5,7 @@ and with the largest possible importance weight given, which can only narrow it.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from estimators.bandits import cressieread
 from scipy.special import expit, softmax
 
 from benchmarks.measure import print_table
-from cb_agents import Log, estimate
+from cb_agents import LinUCB, Log, estimate, learn_policy
+from cb_agents.offline import Estimate
+from cb_agents.offline.progressive import replay_log
 from cb_core.arrays import BoolArray, FloatArray
 
 FEATURE_COUNT = 8
@@ -139,7 +142,78 @@ def measure_family(family: Family, seed_count: int) -> list[str]:
     return [*(f"{share:.1%}" for share in shares), *(f"{r:.2f}" for r in widths[0] / widths[1:])]
 
 
+Trial = tuple[Estimate, float]  # an estimate and the true value
+
+
+def run_user_trial(
+    rng: np.random.Generator, user_count: int = 100, skew: float = 0.0, per_user: bool = False
+) -> Trial:
+    """2,000 rows. Each user's rate for each of 2 actions is 0.1 or 0.5, so the lift is 0."""
+    shares = np.arange(1, user_count + 1) ** -skew
+    users = rng.choice(user_count, 2000, p=shares / shares.sum())
+    actions = rng.integers(2, size=user_count)[users] if per_user else rng.integers(2, size=2000)
+    rewards = rng.random(2000) < rng.choice([0.1, 0.5], (user_count, 2))[users, actions]
+    log = Log([{"user_id": f"u{user}"} for user in users], actions, rewards, "uniform")
+    return estimate(1, log, baseline=0), 0.0
+
+
+def run_lognormal_trial(rng: np.random.Generator, sigma: float, is_lift: bool = False) -> Trial:
+    rewards = rng.lognormal(0, sigma, 2000)
+    log = Log(rng.normal(size=(2000, 1)), rng.integers(3, size=2000), rewards, "uniform")
+    if is_lift:
+        return estimate(1, log, baseline=0), 0.0
+    return estimate(1, log), float(np.exp(sigma**2 / 2))
+
+
+def run_subsampled_trial(rng: np.random.Generator) -> Trial:
+    """Of 10,000 rows, those without a click are kept with probability 0.1."""
+    actions = rng.integers(2, size=10_000)
+    clicks = rng.random(10_000) < 0.05 + 0.05 * actions
+    rows = clicks | (rng.random(10_000) < 0.1)
+    log = Log(None, actions[rows], clicks[rows], "uniform", weights=np.where(clicks, 1, 10)[rows])
+    return estimate(1, log), 0.1
+
+
+def run_progressive_trial(rng: np.random.Generator) -> Trial:
+    contexts, actions = rng.normal(size=(500, 1)), rng.integers(2, size=500)
+    means = expit(contexts * [1, -1])
+    log = Log(contexts, actions, rng.random(500) < means[np.arange(500), actions], "uniform")
+    truth = (replay_log(LinUCB(2), log) * means).sum(axis=1).mean()
+    return estimate(LinUCB(2), log, learn=True), truth
+
+
+def run_learning_trial(rng: np.random.Generator) -> Trial:
+    """Integer contexts, in which personalization gains about what the holdout can detect."""
+    contexts, actions = rng.integers(4, size=2000), rng.integers(2, size=2000)
+    means = np.array([[0.3, 0.45], [0.45, 0.3]] * 2)
+    log = Log(contexts, actions, rng.random(2000) < means[contexts, actions], "uniform")
+    policy, result, _ = learn_policy(log)
+    return result, (policy.probabilities_batch(np.arange(4)) * means).sum(axis=1).mean()
+
+
+TRIALS: dict[str, Callable[[np.random.Generator], Trial]] = {
+    "100 users": run_user_trial,
+    "25 users": partial(run_user_trial, user_count=25),
+    "100 users with Zipf's activity": partial(run_user_trial, skew=1.0),
+    "100 users, each with one action": partial(run_user_trial, per_user=True),
+    "lognormal, σ = 1": partial(run_lognormal_trial, sigma=1.0),
+    "lognormal, σ = 2": partial(run_lognormal_trial, sigma=2.0),
+    "lognormal, σ = 2, lift": partial(run_lognormal_trial, sigma=2.0, is_lift=True),
+    "subsampled": run_subsampled_trial,
+    "learn=True": run_progressive_trial,
+    "learn_policy": run_learning_trial,
+}
+
+
+def measure_trials(run_trial: Callable[[np.random.Generator], Trial], seed_count: int) -> list[str]:
+    trials = [run_trial(np.random.default_rng([seed, 2])) for seed in range(seed_count)]
+    covers = np.mean([result.low <= truth <= result.high for result, truth in trials])
+    return [f"{covers:.1%}", f"{np.mean([not result.reliable for result, _ in trials]):.1%}"]
+
+
 def main(seed_count: int = 200) -> None:
+    rows = ([name, *measure_trials(run_trial, seed_count)] for name, run_trial in TRIALS.items())
+    print_table(["log", "covers", "flagged"], rows)
     header = ["covers or is flagged", "flagged", "CR covers", "CR with wmax covers"]
     header += ["width ÷ CR", "width ÷ CR with wmax"]
     for title, families in ("supported", SUPPORTED_FAMILIES), ("unsupported", UNSUPPORTED_FAMILIES):

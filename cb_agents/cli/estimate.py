@@ -17,15 +17,15 @@ from cb_agents.cli import options
 from cb_agents.evaluation.formatting import format_table
 from cb_agents.logs import Log, read_log, read_vw_log
 from cb_agents.logs.clusters import DETECT_CLUSTERS
-from cb_agents.logs.streams import LogStream, open_table_stream
+from cb_agents.logs.streams import LogStream, open_reader_stream, open_table_stream
 from cb_agents.logs.table_schema import DEFAULT_PROBABILITY_COLUMN, ColumnRoles
 from cb_agents.logs.vw_log import is_vw_file
 from cb_agents.offline.analysis import AnalysisOptions, analyze_log
 from cb_agents.offline.estimators import LOGGING_POLICY, METHODS
 from cb_agents.offline.findings import Findings, PolicyResult
 from cb_agents.offline.structured import StructuredLog
+from cb_agents.offline.structured_analysis import analyze_structured_log
 from cb_agents.policies.named import POLICY_CLASS_NAMES
-from cb_agents.serving import is_service_file, read_service_log
 from cb_core.atomic import FilePath, write_atomically
 
 TEXT_WIDTH = 100
@@ -126,20 +126,23 @@ def run_command(args: Namespace) -> None:
 @contextmanager
 def _open_log(args: Namespace) -> Iterator[tuple[str, LogStream | StructuredLog]]:
     """Yield the input's location, without any password, and its log."""
+    from cb_agents.serving import format_store, is_service_file, open_service_log
+
     is_store = is_service_file(args.log)
     if (
         is_store
         or args.format == "vw"
         or (args.format is None and is_vw_file(args.log, args.encoding))
     ):
-        location = args.log
+        location = format_store(args.log) if is_store else args.log
         _refuse_options(args, TABLE_OPTIONS, f"a table, unlike {location}")
         if args.probability != DEFAULT_PROBABILITY_COLUMN or args.cluster != DETECT_CLUSTERS:
             raise ValueError(
                 f"--probability and the cluster options need a table, unlike {location}"
             )
         if is_store:
-            yield location, LogStream.wrap(read_service_log(args.log))
+            with open_service_log(args.log, args.name) as reader:
+                yield location, open_reader_stream(reader)
             return
         log = read_vw_log(args.log, encoding=args.encoding)
         yield location, LogStream.wrap(log) if isinstance(log, Log) else log
@@ -170,8 +173,6 @@ def _analyze_log(
         return analyze_log(
             log, AnalysisOptions._make(getattr(args, name) for name in AnalysisOptions._fields)
         )
-    from cb_agents.offline.structured_analysis import analyze_structured_log
-
     _refuse_options(args, ("target", "anytime", "policies"), "a log of single actions")
     return analyze_structured_log(log, args.method, args.baseline, args.reward_range)
 

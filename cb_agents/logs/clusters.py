@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cb_agents.logs.digests import Digests, hash_names, mix_bits
+from cb_agents.logs.digests import Digests, mix_bits
 from cb_agents.logs.raw_rows import is_data_frame
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.inputs import ContextBatch
@@ -28,7 +28,8 @@ def hash_clusters(ids: ArrayLike | Iterable[object]) -> Digests:
     import pandas as pd
 
     codes, distinct_ids = pd.factorize(ids if hasattr(ids, "dtype") else pd.Series(ids, dtype="O"))
-    digests = np.append(hash_names(list(map(format_id, distinct_ids.tolist()))), np.uint64(0))
+    texts = np.array([*map(format_id, distinct_ids.tolist()), ""], object)
+    digests = pd.util.hash_array(texts, categorize=False)
     return mix_bits(np.where(codes < 0, np.arange(len(codes), dtype=np.uint64), digests[codes]))
 
 
@@ -65,6 +66,18 @@ def get_id_column(contexts: ContextBatch, name: str) -> list[object]:
     """Return the value of `name` in each of a list of contexts; of an object, its "id"."""
     rows = contexts if isinstance(contexts, list) else []
     return [_get_id(row.get(name)) if isinstance(row, Mapping) else None for row in rows]
+
+
+def split_id_column(contexts: Any, name: str) -> tuple[ContextBatch, ContextBatch | None]:
+    """Return the contexts without the column `name`, and that column alone if it has scalars."""
+    if is_data_frame(contexts) and name in contexts:
+        return contexts.drop(columns=name), contexts[[name]]
+    if not isinstance(contexts, list) or not all(
+        isinstance(row, Mapping) and not isinstance(row.get(name), Mapping) for row in contexts
+    ):
+        return contexts, None
+    others = [{key: value for key, value in row.items() if key != name} for row in contexts]
+    return others, [{name: row.get(name)} for row in contexts]
 
 
 def _get_id(value: object) -> object:

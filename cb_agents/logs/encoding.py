@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cb_agents.logs.candidate_pool import LoggedCandidates, encode_pool
+from cb_agents.logs.clusters import split_id_column
 from cb_agents.logs.raw_rows import format_positional_names
 from cb_core.arrays import IntArray, view_read_only
 from cb_core.features import FeatureEncoder, count_rows
@@ -31,6 +32,8 @@ class LogEncoding:
 
     Args:
         template: the encoding of another part of the same log, whose encoders are used.
+        id_name: a column that is not encoded. Models are validated on other clusters than they are
+            fitted on, so the id of a cluster cannot help them.
     """
 
     def __init__(
@@ -38,7 +41,12 @@ class LogEncoding:
         raw_contexts: ContextBatch,
         candidates: LoggedCandidates | None,
         template: "LogEncoding | None" = None,
+        id_name: str | None = None,
     ) -> None:
+        self.id_name: str | None = id_name if template is None else template.id_name
+        self.ids = None
+        if self.id_name is not None:
+            raw_contexts, self.ids = split_id_column(raw_contexts, self.id_name)
         self._raw_contexts: Any = raw_contexts
         self._candidates: Any = candidates
         self._template, self._is_array = template, isinstance(raw_contexts, np.ndarray)

@@ -20,7 +20,7 @@ from cb_agents.logs.candidate_pool import (
 )
 from cb_agents.logs.clusters import DETECT_CLUSTERS, find_cluster_column, hash_clusters
 from cb_agents.logs.encoding import LogEncoding, encode_categories
-from cb_agents.logs.folds import assign_folds
+from cb_agents.logs.folds import assign_folds, can_split_by_cluster
 from cb_agents.logs.propensities import PropensityModel
 from cb_agents.logs.raw_rows import (
     is_data_frame,
@@ -37,7 +37,7 @@ from cb_core.arrays import (
     iterate_chunks,
 )
 from cb_core.atomic import FilePath
-from cb_core.features import count_rows, is_sparse
+from cb_core.features import FeatureEncoder, count_rows, is_sparse
 from cb_core.features.rows import compute_offsets
 from cb_core.inputs import ActionId, Array, Candidates, ContextBatch, Table
 from cb_core.labels import normalize_label
@@ -168,7 +168,7 @@ class Log:
             **{name: getattr(self, name) for name in names if getattr(self, name) is not None},
         )
         self._check_actions_are_available()
-        self.encoding = LogEncoding(self.raw_contexts, self.candidates)
+        self.set_cluster_name(self.cluster_name)
         self.source_rows = np.arange(row_count)
         self._source: Log | None = None
         self.probabilities: Any = None
@@ -200,6 +200,12 @@ class Log:
             )
         elif column := find_cluster_column(self.raw_contexts):
             self.cluster_name, self.clusters = column
+
+    def set_cluster_name(self, name: str | None) -> None:
+        """Record that the ids in `clusters` came from the column `name`. Call it before slicing."""
+        self.cluster_name = name
+        id_name = name if name is not None and can_split_by_cluster(self.clusters) else None
+        self.encoding: LogEncoding = LogEncoding(self.raw_contexts, self.candidates, None, id_name)
 
     def _infer_action_count(
         self, n_actions: int | None, actions: ArrayLike, labels: Sequence[object] | None
@@ -450,6 +456,11 @@ class Log:
         encoding = self.encoding
         names = [] if encoding.sparse_encoder is None else encoding.sparse_encoder.feature_names
         contexts = digests.hash_feature_rows(encoding.context_rows, names)
+        if encoding.ids is not None:
+            encoder = FeatureEncoder()
+            encoder.fit(encoding.ids)
+            id_rows = encoder.encode_batch(encoding.ids, check_names=False)
+            contexts += digests.hash_feature_rows(id_rows, encoder.feature_names)
         if self.candidates is None:
             actions = digests.hash_names(list(map(normalize_label, self.labels)))[self.actions]
         else:

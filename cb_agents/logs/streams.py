@@ -2,19 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from cb_agents.logs.clusters import get_id_column, hash_clusters
+from cb_agents.logs.continuous_log import ContinuousLog
 from cb_agents.logs.log import MAX_ACTIONS, Log
+from cb_agents.logs.slate_log import SlateLog
 from cb_agents.logs.table_schema import ColumnRoles, TableSchema
 from cb_core.arrays import IntArray
 from cb_core.atomic import FilePath
 from cb_core.inputs import Table
 from cb_core.progress import show_progress
 
-SAMPLE_ROW_LIMITS = 20_000, 200_000
+SAMPLE_ROW_LIMITS = 20_000, 150_000
 MAX_SAMPLE_CELLS = 2**22  # rows × columns of a table
 MAX_SAMPLE_CANDIDATES = 2**22  # rows × candidates of a store
 MAX_STORE_SAMPLE_ROWS = 100_000  # whose contexts are dicts
@@ -85,17 +87,20 @@ class RowReader(Protocol):
 
     row_count: int
 
-    def read_rows(self, positions: IntArray) -> Log: ...
+    def read_rows(self, positions: IntArray) -> Any: ...
 
 
-def open_reader_stream(reader: RowReader) -> LogStream:
-    """Read a sample of a store's decisions. `read_chunks` reads the others."""
+def open_reader_stream(reader: RowReader) -> LogStream | SlateLog | ContinuousLog:
+    """Read a sample of a store's decisions; of slates or continuous actions, all of them."""
     row_count, rng = reader.row_count, np.random.default_rng(0)
 
     def draw_positions(count: int) -> IntArray:
         return np.sort(rng.choice(row_count, min(count, row_count), replace=False, shuffle=False))
 
-    action_count = reader.read_rows(draw_positions(PROBE_ROW_COUNT)).n_actions
+    probe = reader.read_rows(draw_positions(PROBE_ROW_COUNT))
+    if not isinstance(probe, Log):
+        return reader.read_rows(np.arange(row_count))
+    action_count = probe.n_actions
     size = int(
         np.clip(MAX_SAMPLE_CANDIDATES // action_count, SAMPLE_ROW_LIMITS[0], MAX_STORE_SAMPLE_ROWS)
     )

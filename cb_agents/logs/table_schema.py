@@ -89,6 +89,7 @@ class TableSchema:
         elif probabilities == "uniform":
             design_propensities = np.full(len(frame), 1 / self._action_count)
         tested = tables.drop_columns(features.frame, _select_present(features.frame, roles.keep))
+        tested = tested.drop(columns=[self._cluster_name], errors="ignore")
         digests = None if clusters is None else hash_clusters(clusters)
         outcomes = find_outcome_columns(tested, actions, rewards, design_propensities, digests)
         self._source_indices = {
@@ -126,6 +127,7 @@ class TableSchema:
         columns = {
             name: tables.convert_column(remaining.iloc[:, index], types[name])
             for name, index in self._source_indices.items()
+            if name != self.log.encoding.id_name
         }
         features = pd.DataFrame(
             {name: pd.Series(values, dtype=values.dtype) for name, values in columns.items()},
@@ -155,7 +157,7 @@ class TableSchema:
             labels=self._labels,
             clusters=self._parse_clusters(frame),
         )
-        log.cluster_name = self._cluster_name
+        log.set_cluster_name(self._cluster_name)
         if self._roles.target:
             targets = self._parse_targets(frame, self._roles.target, log.labels)
             log.unused_columns = pd.DataFrame({self._roles.target: targets})

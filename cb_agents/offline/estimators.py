@@ -30,6 +30,7 @@ from cb_core.validation import format_value
 METHODS = "ips", "snips", "dm", "dr", "dr-shrinkage"
 LOGGING_POLICY = "logged"
 MIN_SEGMENT_SIZE = 20  # effective rows, and clusters
+MAX_CACHED_ELEMENTS = 2**20  # of policies' distributions
 MASS_TOLERANCE = 1e-9  # a smaller probability on unavailable actions is rounding error
 ESTIMATED_PROPENSITY_NOTE = (
     "propensities are estimated, which assumes that the contexts hold all that the logging "
@@ -75,6 +76,15 @@ class Batch:
         self.residuals = log.rewards - (0.0 if model is None else model.predict_logged())
         self._last_targets: list[Distributions] = []
         self._last_columns: list[PolicyColumns] = []
+        self._tables: dict[tuple[Distributions, int], FloatArray] = {}
+
+    def _get_table(self, function: Distributions, chunk: slice) -> FloatArray:
+        """Return a policy's distributions. It is often compared with several baselines in turn."""
+        if (key := (function, chunk.start)) not in self._tables:
+            while sum(table.size for table in self._tables.values()) > MAX_CACHED_ELEMENTS:
+                del self._tables[next(iter(self._tables))]
+            self._tables[key] = function(self.log, chunk)
+        return self._tables[key]
 
     def apply_policies(
         self, functions: list[Distributions | None], support: SupportChecker
@@ -95,7 +105,7 @@ class Batch:
         columns = [PolicyColumns._make([*np.zeros((3, len(log))), mass]) for mass in masses]
         for chunk in log.iterate_chunks():
             is_available = log.get_availability(chunk)
-            tables = [function(log, chunk) * is_available for function in functions]
+            tables = [self._get_table(function, chunk) * is_available for function in functions]
             # Two policies need no support where they agree.
             shared = np.minimum(*tables) if len(tables) == 2 else 0.0
             for table, entry, mass in zip(tables, columns, masses, strict=True):

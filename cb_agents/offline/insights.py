@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cb_agents.logs.clusters import split_id_column
 from cb_agents.logs.log import Log
 from cb_agents.logs.raw_rows import is_data_frame, take_rows
 from cb_agents.offline import rules
@@ -107,6 +108,7 @@ def measure_importances(policy: LearnedPolicy, greedy: GreedyPolicy, log: Log) -
     """
     log = log[: min(MAX_PERMUTED_ROWS, MAX_PERMUTED_CELLS // log.n_actions + 1)]
     contexts, order = log.raw_contexts, np.roll(np.arange(len(log)), 1)
+    contexts = split_id_column(contexts, name)[0] if (name := log.encoding.id_name) else contexts
     columns = list_columns(contexts)
     names = sorted(columns, key=lambda name: name not in policy.required_names)[
         :MAX_PERMUTED_COLUMNS

@@ -23,6 +23,7 @@ ROUNDING_TOLERANCE = 0.025  # of the mean weight, for propensities such as 0.33 
 EXACT_TOLERANCE = 1e-3  # the same for a log with a propensity of 1
 SUSPECT_GAP_EVIDENCE = 3.0  # log-likelihood ratio from which a gap widens the interval
 NOTED_GAP_EVIDENCE = 5.0  # from which the estimate's note mentions it
+MIN_SUSPECT_FRACTION = 0.5  # of the weight that a gap with less evidence must lack
 CONCLUSIVE_GAP_EVIDENCE = 8.0  # from which it can make the estimate unreliable
 MAX_SCANNED_ACTIONS = 16  # up to this many fixed actions are also scanned one by one
 MAX_SCANNED_KEYS = 2**14  # sparse features
@@ -200,9 +201,14 @@ def _report_small_sample(size: float, unit: str = "") -> SupportReport:
     return SupportReport(note, is_fatal=True, has_valid_weights=False)
 
 
+def _is_suspect(gap: SupportGap) -> bool:
+    is_deep = gap.missing_fraction >= MIN_SUSPECT_FRACTION
+    return gap.evidence >= (SUSPECT_GAP_EVIDENCE if is_deep else NOTED_GAP_EVIDENCE)
+
+
 def _report_gaps(gaps: list[tuple[SupportGap, FloatArray, str]]) -> SupportReport:
     """Combine gaps, each given with the policy's probabilities and a name of what is missing."""
-    gaps = [entry for entry in gaps if entry[0].evidence >= SUSPECT_GAP_EVIDENCE]
+    gaps = [entry for entry in gaps if _is_suspect(entry[0])]
     if not gaps:
         return SupportReport()
     missing_masses = [gap.missing_fraction * np.mean(gap.rows * mass) for gap, mass, _ in gaps]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cb_agents.algorithms.delegating_agent import DelegatingAgent
 from cb_agents.interface.action import Action, ActionIndices
 from cb_agents.interface.agent import Agent
 from cb_agents.interface.matching import find_action, find_labels
@@ -36,7 +37,9 @@ class BatchPolicy(NamedTuple):
     compute_distributions: TargetPolicy
 
 
-AnyPolicy = Agent | BatchPolicy | Callable[..., object] | Mapping[Any, float] | ArrayLike
+AnyPolicy = (
+    Agent | DelegatingAgent | BatchPolicy | Callable[..., object] | Mapping[Any, float] | ArrayLike
+)
 
 
 def find_fixed_action(name: str, action: object, labels: list[str]) -> int:
@@ -191,6 +194,8 @@ def _adapt_batch_policy(name: str, policy: Agent | LearnedPolicy, log: Log) -> T
 
     def compute_distributions(rows: Log) -> FloatArray:
         contexts = rows.get_table() if reads_table else rows.raw_contexts
+        if reads_table and log.cluster_name not in (policy.input_names or []):
+            contexts = contexts.drop(columns=[log.cluster_name], errors="ignore")  # slow to hash
         if matches is None:
             return _compute_candidate_distributions(policy, contexts, rows)
         masks = None
