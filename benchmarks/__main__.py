@@ -10,6 +10,9 @@ from threadpoolctl import threadpool_limits
 SUITES = {
     "peers": "speed against Vowpal Wabbit, coba, MABWiser, river and others",
     "candidates": "reward and speed on candidates and text, against Vowpal Wabbit's grid",
+    "dict_candidates": "speed on dict candidates, against Vowpal Wabbit and gittins",
+    "slates": "reward and speed of slates, against Vowpal Wabbit's CCB",
+    "continuous": "reward and speed of continuous actions, against grids and Vowpal Wabbit's CATS",
     "interfaces": "speed of every agent, policy class and environment through every interface",
     "inputs": "speed of dicts, text, sparse rows and candidates through every interface",
     "classes": "Exp4 on very large policy classes",
@@ -22,6 +25,8 @@ SUITES = {
     "robustness": "the regression agents under late, rare and rescaled rewards",
     "lecture": "the policy-class agents on tables, FastCB on rare clicks, and Corral",
     "off_policy": "coverage and width of confidence intervals, against vw-estimators",
+    "structured_logs": "coverage of the intervals of slates and continuous actions",
+    "long_logs": "time and memory of cbgym estimate on long logs, and on many candidates",
 }
 
 

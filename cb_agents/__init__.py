@@ -1,7 +1,5 @@
 """Contextual-bandit agents behind one interface, and an evaluator that measures their regret."""
 
-import importlib.metadata
-
 from cb_agents import exploration, models
 from cb_agents.algorithms.auto import Auto
 from cb_agents.algorithms.continuous import ContinuousAgent
@@ -36,7 +34,7 @@ from cb_agents.interface.continuous_action import ContinuousAction
 from cb_agents.interface.feedback import Feedback
 from cb_agents.interface.requests import Request
 from cb_agents.interface.slate import Slate
-from cb_agents.logs import Log, read_log, read_vw_log
+from cb_agents.logs import ContinuousLog, Log, SlateLog, read_log, read_vw_log
 from cb_agents.offline import Estimate, estimate, learn_policy
 from cb_agents.policies.base import PolicyClass
 from cb_agents.policies.constant import ConstantPolicies
@@ -53,7 +51,7 @@ from cb_agents.serving import Decision, DecisionService, read_service_log
 from cb_core.features import Candidate
 from cb_core.rounds import Round, RoundLayout
 
-__version__ = importlib.metadata.version("contextual-bandit-gym")
+__version__ = "0.2.0"
 
 __all__ = [
     "ILOVETOCONBANDITS",
@@ -66,6 +64,7 @@ __all__ = [
     "ConstantPolicies",
     "ContinuousAction",
     "ContinuousAgent",
+    "ContinuousLog",
     "Corral",
     "Cover",
     "DamagedFileError",
@@ -100,6 +99,7 @@ __all__ = [
     "RoundLayout",
     "Slate",
     "SlateAgent",
+    "SlateLog",
     "SquareCB",
     "StumpPolicies",
     "TabularPolicies",

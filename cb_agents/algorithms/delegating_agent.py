@@ -7,6 +7,7 @@ from typing import Any, Self
 from cb_agents.interface.agent import Agent
 from cb_agents.interface.feedback import RewardRange
 from cb_agents.interface.locking import track_agent
+from cb_agents.interface.requests import Request
 from cb_agents.interface.resolver import Resolver
 from cb_agents.serialization import save_object
 from cb_core.atomic import FilePath
@@ -76,6 +77,11 @@ class DelegatingAgent:
     def set_state(self, state: dict[str, Any]) -> None:
         """Restore a `state` that `get_state` returned."""
         self.rng.bit_generator.state = state["rng"]
+
+    def _initialize_agent(self, request: Request) -> None:
+        """Let a new compiled agent build its model, which a call that only reads would discard."""
+        if not getattr(self.agent, "is_initialized", True):
+            self.agent.act(request.context, request.candidates, request.mask)
 
     def _resolve_epsilon(self, epsilon: float | None) -> float:
         if epsilon is None:

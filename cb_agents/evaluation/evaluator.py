@@ -7,11 +7,11 @@ from cb_agents.algorithms.env_adapter import Env, Policies
 from cb_agents.evaluation import arguments
 from cb_agents.evaluation.agent_factory import AgentFactory, AgentSpecification
 from cb_agents.evaluation.delays import Delay, validate_delay
-from cb_agents.evaluation.progress import show_progress
 from cb_agents.evaluation.result import Result, RunMetadata
 from cb_agents.evaluation.run import Run
 from cb_agents.evaluation.runner import RunConfig, run_agent
 from cb_agents.policies.base import PolicyClass
+from cb_core.progress import show_progress
 
 
 def evaluate(

@@ -12,11 +12,11 @@ from cb_agents.algorithms.registry import AnyAgent
 from cb_agents.evaluation.agent_factory import CreatedAgent
 from cb_agents.evaluation.blocks import PlayedRounds, copy_if_mutable, create_action_validator
 from cb_agents.evaluation.delays import Delay, FeedbackQueue
-from cb_agents.evaluation.progress import ProgressCallback, ignore_progress
 from cb_agents.evaluation.regret_accumulator import RegretAccumulator, select_actions
 from cb_agents.evaluation.run import Run
 from cb_agents.policies.base import PolicyClass
 from cb_agents.runtime.compiled_agent import CompiledAgent
+from cb_core.progress import ProgressCallback, ignore_progress
 from cb_envs import BanditEnv
 
 PROGRESS_INTERVAL = 256  # rounds between progress reports in the step loop

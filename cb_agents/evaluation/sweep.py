@@ -20,7 +20,6 @@ from cb_agents.evaluation.agent_factory import (
 from cb_agents.evaluation.comparison import Comparison, Failure
 from cb_agents.evaluation.delays import Delay, validate_delay
 from cb_agents.evaluation.fingerprint import Fingerprint, compute_fingerprint
-from cb_agents.evaluation.progress import show_progress
 from cb_agents.evaluation.result import Result, RunMetadata
 from cb_agents.evaluation.run import Run
 from cb_agents.evaluation.runner import RunConfig, run_agent
@@ -31,6 +30,7 @@ from cb_agents.interface.agent import Agent
 from cb_agents.policies.base import PolicyClass
 from cb_agents.serialization.archive import DamagedFileError
 from cb_core.atomic import FilePath
+from cb_core.progress import show_progress
 from cb_core.validation import validate_number_in_range
 
 PoliciesByLabel = Policies | Mapping[str, Policies | None] | None

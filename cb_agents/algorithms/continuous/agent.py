@@ -5,12 +5,13 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cb_agents.algorithms.continuous.curve_agent import CurveAgent
 from cb_agents.algorithms.delegating_agent import DelegatingAgent, apply_settings
-from cb_agents.algorithms.regression.presets import SquareCB
 from cb_agents.interface.action import Action
 from cb_agents.interface.agent import Agent
 from cb_agents.interface.continuous_action import ContinuousAction
 from cb_agents.interface.feedback import RewardRange, validate_reward_range
+from cb_agents.interface.requests import Request
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
 from cb_core.inputs import Array, Context
@@ -64,7 +65,7 @@ class ContinuousAgent(DelegatingAgent):
         if not self.low < self.high:
             raise ValueError(f"low must be below high, but low={low} and high={high}")
         if agent is None:
-            agent = SquareCB(16, seed=seed, reward_range=None)
+            agent = CurveAgent(seed=seed)
         settings: dict[str, object] = {} if n_contexts is None else {"n_contexts": n_contexts}
         if reward_range is not None:
             settings["reward_range"] = validate_reward_range(reward_range)
@@ -95,8 +96,10 @@ class ContinuousAgent(DelegatingAgent):
         Returns:
             A number from `low` to `high`, with the exact `density` from which it was sampled.
         """
+        context, epsilon = {} if context is None else context, self._resolve_epsilon(epsilon)
         with self.lock:
-            probabilities = self._compute_probabilities(context, self._resolve_epsilon(epsilon))
+            self._initialize_agent(Request(context))
+            probabilities = self._compute_probabilities(context, epsilon)
             cell_draw, offset_draw = self.rng.random(2).tolist()
         cumulative = probabilities.cumsum()
         cell = int(cumulative.searchsorted(cell_draw * cumulative.item(-1), "right"))

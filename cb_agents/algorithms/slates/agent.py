@@ -100,6 +100,7 @@ class SlateAgent(DelegatingAgent):
         resolver, epsilon = self.resolver, self._resolve_epsilon(epsilon)
         request = resolver.parse_request(context, actions, mask)
         with self.lock:
+            self._initialize_agent(request)
             distribution, indices, qualities = self._create_distribution(request, epsilon)
             ranks = distribution.sample_ranks(self.rng)
         chosen, marginals, sampling_state = [], [], []

@@ -1,0 +1,66 @@
+"""The agent inside a `ContinuousAgent`, which plays narrow intervals of the action range."""
+
+import math
+
+from cb_agents.algorithms.continuous.model import CurveModel
+from cb_agents.algorithms.regression.agent import RegressionAgent
+from cb_agents.backend import kernel
+from cb_agents.backend.arithmetic import compute_max, normalize_weights
+from cb_agents.exploration.base import Rule
+from cb_agents.interface.feedback import RewardRange
+from cb_agents.serialization import register_class
+from cb_core.arrays import FloatArray
+
+INTERVAL_COUNT = 1024
+GAMMA_SCALE = 1.2  # γ after t rewards is about this times √t, over the error of a reward
+WARMUP_ROUNDS = 40.0  # in which γ grows linearly
+TAIL_EXPONENT = 8
+
+
+class GapRule(Rule):
+    """Plays an action whose mean is Δ below the highest in proportion to (1 + γ·Δ/8)⁻⁸.
+
+    SmoothIGW (Zhu and Mineiro, 2022) has the exponent 1, whose tails suit a model that may be wrong
+    anywhere. Lighter tails spend the exploration near the optimum, where it locates the curve.
+    """
+
+    needs_deviations = True
+
+    @kernel
+    def compute_probabilities(
+        self,
+        means: FloatArray,
+        deviations: FloatArray,
+        round_count: float,
+        probabilities: FloatArray,
+    ) -> None:
+        gamma = GAMMA_SCALE * round_count / math.sqrt(round_count + WARMUP_ROUNDS)
+        factor, best_mean = gamma / TAIL_EXPONENT / (deviations[0] + 1e-9), compute_max(means)
+        for i in range(len(means)):
+            probabilities[i] = (1 / (1 + factor * (best_mean - means[i]))) ** TAIL_EXPONENT
+        normalize_weights(probabilities)
+
+
+@register_class("curve")
+class CurveAgent(RegressionAgent):
+    """Its fixed actions are equally wide intervals, in ascending order.
+
+    Args:
+        n_contexts, seed, reward_range: as in `RegressionAgent`.
+    """
+
+    def __init__(
+        self,
+        *,
+        n_contexts: int | None = None,
+        seed: int | None = None,
+        reward_range: RewardRange | None = None,
+    ) -> None:
+        super().__init__(
+            CurveModel(),
+            GapRule(),
+            INTERVAL_COUNT,
+            n_contexts=n_contexts,
+            seed=seed,
+            reward_range=reward_range,
+        )
