@@ -2,17 +2,23 @@
 
 import copy
 import threading
-from typing import Any, Self
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cb_agents.interface.agent import Agent
 from cb_agents.interface.feedback import RewardRange
 from cb_agents.interface.locking import track_agent
 from cb_agents.interface.requests import Request
 from cb_agents.interface.resolver import Resolver
+from cb_agents.interface.warm_start import LoggedRounds
 from cb_agents.serialization import save_object
+from cb_core.arrays import BoolArray
 from cb_core.atomic import FilePath
 from cb_core.parameters import format_constructor_call, get_parameters
 from cb_core.random_streams import Stream
+from cb_core.saved_state import SavedState
 from cb_core.validation import format_value, validate_number_in_range
 
 
@@ -32,6 +38,7 @@ class DelegatingAgent:
         self.rng, self.lock = Stream.AGENT.create_generator(seed), threading.RLock()
         self.seed = None if seed is None else int(seed)
         self.reward_range: RewardRange | None = agent.reward_range
+        self._training_row_digests = np.empty(0, np.uint64)
         track_agent(self)
 
     @property
@@ -58,6 +65,10 @@ class DelegatingAgent:
         """Accept a context that shares no name with earlier ones. This setting is not saved."""
         self.agent.allow_new_feature_names()
 
+    def find_training_rows(self, row_digests: NDArray[np.uint64]) -> BoolArray:
+        """Return which of a log's `row_digests` the agent has been warm-started on."""
+        return np.isin(row_digests, self._training_row_digests)
+
     def save(self, path: FilePath) -> None:
         """Write the agent to the file `path`, atomically. `cb_agents.load` reads it."""
         with self.lock:
@@ -70,13 +81,17 @@ class DelegatingAgent:
         vars(agent_copy)["seed"] = None if seed is None else int(seed)
         return agent_copy
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         """Return what a file stores besides the constructor's arguments."""
-        return {"rng": self.rng.bit_generator.state}
+        return {"rng": self.rng.bit_generator.state, "training_rows": self._training_row_digests}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         """Restore a `state` that `get_state` returned."""
         self.rng.bit_generator.state = state["rng"]
+        self._training_row_digests = state["training_rows"]
+
+    def _add_training_rows(self, rounds: LoggedRounds) -> None:
+        self._training_row_digests = np.union1d(self._training_row_digests, rounds.row_digests)
 
     def _initialize_agent(self, request: Request) -> None:
         """Let a new compiled agent build its model, which a call that only reads would discard."""

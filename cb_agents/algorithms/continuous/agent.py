@@ -1,6 +1,6 @@
 """An agent whose action is a number."""
 
-from typing import Any, overload
+from typing import Protocol, overload, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from cb_agents.interface.agent import Agent
 from cb_agents.interface.continuous_action import ContinuousAction
 from cb_agents.interface.feedback import RewardRange, validate_reward_range
 from cb_agents.interface.requests import Request
+from cb_agents.interface.warm_start import LoggedRounds
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
 from cb_core.inputs import Array, Context
@@ -23,6 +24,15 @@ from cb_core.validation import (
 )
 
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
+
+
+@runtime_checkable
+class LoggedActions(Protocol):
+    """The members of a `ContinuousLog` that an agent reads."""
+
+    rounds: LoggedRounds
+    actions: FloatArray
+    densities: FloatArray
 
 
 @register_class("continuous")
@@ -127,12 +137,29 @@ class ContinuousAgent(DelegatingAgent):
         """
         value = self.validate_action(action)
         density = getattr(action, "density", None) if density is None else density
-        cell = Action(self._find_cells(value))
+        cell = Action(int(self._find_cells(value)))
         if density is not None:
             width = self._widths.item(cell)
             cell.probability = min(validate_positive_number("density", density) * width, 1.0)
         with self.lock:
             self.agent.observe({} if context is None else context, cell, reward, weight=weight)
+
+    def warm_start(self, log: LoggedActions) -> None:
+        """Learn from every row of `log`, matching features by name."""
+        if not isinstance(log, LoggedActions):
+            raise TypeError(f"log must be a Log of continuous actions, not {format_value(log)}")
+        for row in log.actions.argmin(), log.actions.argmax():
+            self.validate_action(log.actions[row], f"log.actions[{row}]")
+        rounds, cells = log.rounds, self._find_cells(log.actions)
+        with self.lock:
+            self.agent.observe_batch(
+                rounds.raw_contexts,
+                cells,
+                rounds.rewards,
+                np.minimum(log.densities * self._widths[cells], 1),
+                weights=rounds.compute_training_weights(False),
+            )
+            self._add_training_rows(rounds)
 
     @overload
     def density(self, context: Context, action: float) -> float: ...
@@ -186,5 +213,5 @@ class ContinuousAgent(DelegatingAgent):
             return (1 - epsilon) * probabilities + epsilon / len(probabilities)
         return probabilities
 
-    def _find_cells(self, values: float | FloatArray) -> Any:
+    def _find_cells(self, values: float | FloatArray) -> Array:
         return self._edges[1:-1].searchsorted(values, "right")

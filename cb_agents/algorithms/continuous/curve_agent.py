@@ -1,7 +1,5 @@
 """The agent inside a `ContinuousAgent`, which plays narrow intervals of the action range."""
 
-import math
-
 from cb_agents.algorithms.continuous.model import CurveModel
 from cb_agents.algorithms.regression.agent import RegressionAgent
 from cb_agents.backend import kernel
@@ -12,8 +10,7 @@ from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
 
 INTERVAL_COUNT = 1024
-GAMMA_SCALE = 1.2  # γ after t rewards is about this times √t, over the error of a reward
-WARMUP_ROUNDS = 40.0  # in which γ grows linearly
+GAMMA_SCALE = 1.2  # γ times the standard error of the model
 TAIL_EXPONENT = 8
 
 
@@ -34,8 +31,7 @@ class GapRule(Rule):
         round_count: float,
         probabilities: FloatArray,
     ) -> None:
-        gamma = GAMMA_SCALE * round_count / math.sqrt(round_count + WARMUP_ROUNDS)
-        factor, best_mean = gamma / TAIL_EXPONENT / (deviations[0] + 1e-9), compute_max(means)
+        factor, best_mean = GAMMA_SCALE / (TAIL_EXPONENT * deviations[0]), compute_max(means)
         for i in range(len(means)):
             probabilities[i] = (1 / (1 + factor * (best_mean - means[i]))) ** TAIL_EXPONENT
         normalize_weights(probabilities)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from cb_agents.algorithms.change_detection import DropDetector
 from cb_agents.algorithms.continuous.curves import (
     BID,
     FREE,
@@ -46,6 +47,7 @@ REPLAY_TEMPERATURE = 2.0  # of the log-weight, so that an expert that is behind 
 
 ERROR_WINDOW = 1000.0  # rounds, at most, in the mean squared error; at first a third of all
 REWARD_WINDOW = 10_000  # rounds, at most, in the reward's mean and variance
+WARMUP_ROUNDS = 40.0  # in which the standard error falls as 1/t
 MIN_VARIANCE = 1e-12
 
 
@@ -55,6 +57,7 @@ class CurveState(State):
     samples: Samples = stored("samples")
     networks: Networks = stored("networks")
     curves: Curves = stored("curves")
+    drop_detector: DropDetector = stored("drop_detector")
     log_weights: FloatArray = stored("log_weights")
     reward_mean: float = stored("reward_mean")
     reward_variance: float = stored("reward_variance")
@@ -62,6 +65,7 @@ class CurveState(State):
     mean_weight: float = stored("mean_weight")
 
     def __init__(self, layout: RoundLayout) -> None:
+        self._layout, self.drop_detector = layout, DropDetector()
         families, is_deep = zip(*EXPERTS, strict=True)
         self.samples = Samples(layout.feature_count, layout.has_sparse_context)
         self.networks = Networks(list(map(count_outputs, families)), is_deep)
@@ -75,7 +79,7 @@ class CurveState(State):
 
     @kernel
     def predict(self, round: Round, means: FloatArray, deviations: FloatArray) -> None:
-        """Each deviation is the root mean squared error of a reward."""
+        """Each deviation is the standard error: about the error of one reward, over √t."""
         self.load_round(round)
         fill_vector(self.curve, 0.0)
         scale = math.sqrt(self.reward_variance)
@@ -84,14 +88,18 @@ class CurveState(State):
                 self.add_curve(expert, scale * self.weights[expert], self.points, self.curve)
         for i in range(len(means)):
             means[i] = self.reward_mean + self.curve[round.actions[i]]
-        fill_vector(deviations, math.sqrt(self.squared_error))
+        count = max(self.samples.count, 1)
+        variance = (self.squared_error + MIN_VARIANCE) * (count + WARMUP_ROUNDS) / (count * count)
+        fill_vector(deviations, math.sqrt(variance))
 
     @kernel
     def update(self, round: Round, action: int, reward: float, weight: float) -> bool:
         samples, networks = self.samples, self.networks
         self.load_round(round)
         if samples.count:
-            self.update_weights(self.points[action], reward)
+            prediction = self.update_weights(self.points[action], reward)
+            if self.drop_detector.add_reward(reward, prediction):
+                return True
         slot = samples.add_round(round, self.points[action], reward, weight)
         rate, deviation = 1 / min(samples.count, REWARD_WINDOW), reward - self.reward_mean
         self.reward_mean += rate * deviation
@@ -131,7 +139,8 @@ class CurveState(State):
         return self.prediction[0]
 
     @kernel
-    def update_weights(self, point: float, reward: float) -> None:
+    def update_weights(self, point: float, reward: float) -> float:
+        """Return the model's prediction of `reward`."""
         predictions, scale = self.predictions, math.sqrt(self.reward_variance)
         for expert in range(len(predictions)):
             predictions[expert] = self.reward_mean + scale * self.predict_point(expert, point)
@@ -147,6 +156,7 @@ class CurveState(State):
                 gain, -MAX_EVIDENCE, MAX_EVIDENCE
             )
             self.log_weights[expert] -= SELECTION_RATE * loss
+        return mean
 
     @noinline_kernel
     def allocate_replays(self, input_size: int) -> None:
@@ -176,6 +186,10 @@ class CurveState(State):
         networks.update(expert, samples.values[self.is_deep[expert]])
         if curves.families[expert] != FREE:
             curves.add_sample(expert, weight, is_new, samples.count)
+
+    def refit(self) -> None:
+        """Discard what has been learned, because the rewards have dropped below it."""
+        self.set_state(CurveState(self._layout).get_state())
 
     def rescale_rewards(self, slope: float, offset: float) -> None:
         self.samples.rewards[:] = slope * self.samples.rewards + offset

@@ -1,7 +1,9 @@
 """An agent that fills several positions a round."""
 
+import copy
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,16 +13,25 @@ from cb_agents.algorithms.delegating_agent import DelegatingAgent, apply_setting
 from cb_agents.algorithms.regression.agent import RegressionAgent
 from cb_agents.algorithms.slates.distribution import SlateDistribution
 from cb_agents.algorithms.slates.position_model import PositionModel
+from cb_agents.algorithms.slates.scoring import score_actions
 from cb_agents.interface.action import Action
 from cb_agents.interface.agent import Agent
-from cb_agents.interface.feedback import RewardRange, validate_reward_range, validate_rewards
+from cb_agents.interface.feedback import (
+    UNBOUNDED,
+    Feedback,
+    RewardRange,
+    validate_reward_range,
+    validate_rewards,
+)
 from cb_agents.interface.matching import Labels
 from cb_agents.interface.requests import Request
 from cb_agents.interface.slate import Slate
+from cb_agents.interface.warm_start import LoggedRounds, match_log
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray, IntArray
-from cb_core.features import CandidateSet
+from cb_core.features import CandidateSet, parse_candidates, split_rows
 from cb_core.inputs import ActionId, Array, Candidates, Context
+from cb_core.saved_state import SavedState
 from cb_core.validation import (
     format_value,
     validate_finite_array,
@@ -32,6 +43,16 @@ from cb_core.validation import (
 SlateReward = float | Sequence[float | None] | Array
 MAX_SLATE_SIZE = 1000
 DEFAULT_REWARD_RANGE = 0, 1
+
+
+@runtime_checkable
+class LoggedSlates(Protocol):
+    """The members of a `SlateLog` that an agent reads."""
+
+    rounds: LoggedRounds
+    actions: IntArray
+    position_rewards: FloatArray | None
+    marginal_probabilities: FloatArray | None
 
 
 @register_class("slate")
@@ -111,7 +132,8 @@ class SlateAgent(DelegatingAgent):
             resolver.describe_action(action, request.candidates, request.mask)
             chosen.append(action)
             marginals.append(marginal)
-            sampling_state.append([qualities.item(action), symmetric / marginal, inclusion])
+            quality = qualities.item(distribution.order.item(rank))
+            sampling_state.append([quality, symmetric / marginal, inclusion])
         return Slate(chosen, marginals, sampling_state)
 
     def observe(
@@ -151,9 +173,9 @@ class SlateAgent(DelegatingAgent):
         """
         request = self.resolver.parse_request(context, actions, mask)
         with self.lock:
-            distribution, indices, qualities = self._create_distribution(request, self.epsilon)
+            distribution, indices, _ = self._create_distribution(request, self.epsilon)
         marginals = distribution.compute_marginals()
-        probabilities = np.zeros((len(marginals), len(qualities)))
+        probabilities = np.zeros((len(marginals), self._count_actions(request)))
         probabilities[:, indices] = marginals
         return probabilities
 
@@ -172,14 +194,48 @@ class SlateAgent(DelegatingAgent):
         """
         request = self.resolver.parse_request(context, actions, mask)
         with self.lock:
-            distribution, order, qualities = self._create_distribution(request, self.epsilon)
-        slate = validate_indices("indices", indices, len(qualities)).tolist()
+            distribution, order, _ = self._create_distribution(request, self.epsilon)
+        slate = validate_indices("indices", indices, self._count_actions(request)).tolist()
         _check_distinct(slate, slate)
-        rank_by_index = np.full(len(qualities), -1)
+        rank_by_index = np.full(self._count_actions(request), -1)
         rank_by_index[order] = np.arange(len(order))
         ranks = [*rank_by_index[slate[: self.slate_size]].tolist(), -1]
         possible = distribution.compute_propensities(ranks[: ranks.index(-1)])
         return np.pad([each.conditional for each in possible], (0, len(slate) - len(possible)))
+
+    def warm_start(self, log: LoggedSlates) -> None:
+        """Learn from every slate of `log`, matching features by name and actions by label."""
+        if not isinstance(log, LoggedSlates):
+            raise TypeError(f"log must be a Log of slates, not {format_value(log)}")
+        rounds, is_logged = copy.copy(log.rounds), log.actions >= 0
+        rounds.actions = np.where(is_logged, log.actions, log.actions.max(axis=1)[:, None])
+        sizes = (is_logged.shape[1] - is_logged[:, ::-1].argmax(axis=1)).tolist()
+        if max(sizes) > self.slate_size:
+            raise ValueError(f"log has {max(sizes)} positions, but slate_size={self.slate_size}")
+        rewards = [
+            self.validate_reward(_get_logged_reward(log, row, size), f"log.rewards[{row}]", size)
+            for row, size in enumerate(sizes)
+        ]
+        weights = rounds.compute_training_weights(False)
+        with self.lock:
+            indices, offers, _, labels = match_log(rounds, self.n_actions, self.labels)
+            for row, context in enumerate(split_rows(rounds.raw_contexts)):
+                candidates = None if offers is None else parse_candidates(offers[row])
+                request, marginals = Request(context, candidates), log.marginal_probabilities
+                chosen = [
+                    self.resolver.resolve_action(
+                        Action(indices[row, position]),
+                        None if marginals is None else marginals[row, position],
+                        candidates,
+                        None,
+                    )
+                    for position in range(sizes[row])
+                ]
+                state = self._get_sampling_state(None, chosen, request)
+                weight = 1.0 if weights is None else float(weights[row])
+                self._update(request, chosen, rewards[row], state, weight)
+            self.resolver.labels = labels
+            self._add_training_rows(log.rounds)
 
     def validate_reward(
         self, reward: SlateReward, name: str = "reward", size: int | None = None
@@ -223,37 +279,31 @@ class SlateAgent(DelegatingAgent):
         """Name the fixed actions. Each `Action.id` is then one of `labels`."""
         self.agent.set_labels(labels)
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         return super().get_state() | {"positions": self._positions.get_state()}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         super().set_state(state)
         self._positions.set_state(state["positions"])
-
-    def _score_actions(self, request: Request) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """Return each action's predicted quality, its score and its single-action probability."""
-        agent = self.agent
-        probabilities = agent.probabilities(request.context, request.candidates, request.mask)
-        if not isinstance(agent, RegressionAgent):
-            qualities = np.full(len(probabilities), self._positions.mean_quality)
-            return qualities, probabilities, probabilities
-        means, deviations = agent.predict_rewards(request.context, request.candidates)
-        return means, means + deviations if len(deviations) else means, probabilities
 
     def _create_distribution(
         self, request: Request, epsilon: float
     ) -> tuple[SlateDistribution, IntArray, FloatArray]:
-        """Also return the index of the action of each rank, and the quality of each action."""
-        qualities, scores, probabilities = self._score_actions(request)
-        if request.mask is not None:
-            available = request.mask.nonzero()[0]
-            scores, probabilities = scores[available], probabilities[available]
-        position_ranks = self._positions.rank_positions(min(self.slate_size, len(scores)))
+        """Also return the index of the action of each rank, and each available one's quality."""
+        positions = self._positions
+        qualities, scores, probabilities = score_actions(
+            self.agent, request, positions.mean_quality
+        )
+        position_ranks = positions.rank_positions(min(self.slate_size, len(scores)))
         distribution = SlateDistribution(
-            scores, probabilities, position_ranks, self._positions.shuffle_probability, epsilon
+            scores, probabilities, position_ranks, positions.shuffle_probability, epsilon
         )
         order = distribution.order
-        return distribution, order if request.mask is None else available[order], qualities
+        indices = order if request.mask is None else request.mask.nonzero()[0][order]
+        return distribution, indices, qualities
+
+    def _count_actions(self, request: Request) -> int:
+        return (self.n_actions or 0) if request.candidates is None else request.candidates.size
 
     def _resolve_slate(self, slate: Sequence[ActionId] | Array, request: Request) -> list[Action]:
         if not _is_sequence(slate):
@@ -278,7 +328,8 @@ class SlateAgent(DelegatingAgent):
             return validate_finite_array("slate.sampling_state", state, 2).tolist()
         qualities = [self._positions.mean_quality] * len(chosen)
         if request.candidates is not None or chosen[0].candidate is None:
-            qualities = self._score_actions(request)[0][chosen].tolist()
+            unmasked = Request(request.context, request.candidates)
+            qualities = score_actions(self.agent, unmasked, qualities[0]).qualities[chosen].tolist()
         if self.agent.requires_probability and not all(hasattr(a, "probability") for a in chosen):
             raise ValueError(
                 f"{type(self.agent).__name__} needs each action's probability: "
@@ -295,21 +346,44 @@ class SlateAgent(DelegatingAgent):
         chosen: list[Action],
         rewards: float | Sequence[float | None],
         sampling_state: list[list[float]],
+        slate_weight: float = 1.0,
     ) -> None:
         """Only an invalid context can raise, which it does before the first change."""
-        positions = self._positions
-        if not isinstance(rewards, Sequence):
-            rewards = positions.split_total(rewards, [quality for quality, _, _ in sampling_state])
-        rows = list(zip(chosen, rewards, sampling_state, strict=True))
-        for position, (action, reward, (quality, balance, probability)) in enumerate(rows):
-            if reward is not None:
-                target, weight = positions.remove_effect(position, reward, quality)
-                played = Action(action, probability, candidate=action.candidate)
-                if action.candidate is None:
-                    played.mask = action.mask
-                self.agent.observe(request.context, played, target, weight=weight)
-                positions.add_reward(position, reward, quality, balance)
+        positions, qualities = self._positions, [quality for quality, _, _ in sampling_state]
+        targets: Sequence[tuple[float, float] | None]
+        if isinstance(rewards, Sequence):
+            targets = [
+                None if reward is None else positions.remove_effect(position, reward, quality)
+                for position, (reward, quality) in enumerate(zip(rewards, qualities, strict=True))
+            ]
+        else:
+            targets = positions.split_total(rewards, qualities)
+        agent, (low, high) = self.agent, self.reward_bounds
+        if isinstance(agent, RegressionAgent) and not isinstance(rewards, Sequence):
+            low, high = UNBOUNDED
+        with agent.lock:
+            agent.check_context(request.context)
+            for action, target, (_, _, probability) in zip(
+                chosen, targets, sampling_state, strict=True
+            ):
+                if target is not None:
+                    reward, weight = min(max(target[0], low), high), slate_weight * target[1]
+                    mask = action.mask if action.candidate is None else None
+                    feedback = Feedback(+action, reward, probability, weight, action.candidate)
+                    agent.update(Request(request.context, None, mask), feedback)
+        if isinstance(rewards, Sequence):
+            for position, (value, state) in enumerate(zip(rewards, sampling_state, strict=True)):
+                if value is not None:
+                    positions.add_reward(position, value, state[0], slate_weight * state[1])
+        else:
+            positions.add_total(rewards, len(chosen))
         positions.update_effects()
+
+
+def _get_logged_reward(log: LoggedSlates, row: int, size: int) -> SlateReward:
+    if log.position_rewards is None:
+        return log.rounds.rewards.item(row)
+    return [None if math.isnan(reward) else reward for reward in log.position_rewards[row, :size]]
 
 
 def _is_sequence(value: object) -> bool:

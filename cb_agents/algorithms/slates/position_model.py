@@ -10,6 +10,7 @@ from cb_core.arrays import FloatArray
 
 PRIOR_CLICKS = 5.0  # at each position; they shrink the effects toward each other
 SHUFFLE_CLICKS = 8.0  # at each position, after which the share of shuffled slates falls as 1/√t
+MAX_BACKFITTING_GAIN = 2.0  # of a slate's predicted total, per unit of error; more could diverge
 MIN_EFFECT = 0.01  # bounds the weight of an unrewarded action from below
 
 
@@ -47,16 +48,22 @@ class PositionModel:
         mean_effect = sum(self.effects) / len(self.effects)
         return self._baseline + self._sum / max(self._count, 1) / mean_effect
 
-    def split_total(self, total: float, qualities: Sequence[float]) -> list[float]:
-        """Attribute a slate's `total` reward to its positions, in proportion to their means."""
-        baseline, size = self._baseline, len(qualities)
-        floor = MIN_EFFECT * abs(total - size * baseline) or 1.0
-        means = [
-            effect * max(abs(quality - baseline), floor)
-            for effect, quality in zip(self.effects, qualities, strict=False)
-        ]
-        factor = (total - size * baseline) / sum(means)
-        return [min(max(baseline + factor * mean, self._low), self._high) for mean in means]
+    def split_total(self, total: float, qualities: Sequence[float]) -> list[tuple[float, float]]:
+        """Return a target and a weight for each action of a slate that has only a `total` reward.
+
+        This is a step of backfitting: each action's quality moves by the error of the total. So a
+        target may lie outside the reward bounds.
+        """
+        baseline, effects = self._baseline, self.effects[: len(qualities)]
+        gains = [min(max(quality, self._low), self._high) - baseline for quality in qualities]
+        error = total - sum(baseline + e * gain for e, gain in zip(effects, gains, strict=True))
+        step = min(MAX_BACKFITTING_GAIN / sum(effects), 1.0)
+        return [(baseline + g + step * error, e) for e, g in zip(effects, gains, strict=True)]
+
+    def add_total(self, total: float, size: int) -> None:
+        """Record the `total` of a slate of `size`, which does not tell the positions apart."""
+        for _ in range(size):
+            self.add_reward(0, total / size, 0.0, 0.0)
 
     def remove_effect(self, position: int, reward: float, quality: float) -> tuple[float, float]:
         """Return the reward as if `position` were the best, and the weight of that observation.
@@ -71,7 +78,7 @@ class PositionModel:
         click_rate = min(abs(quality - self._baseline) / scale, 1 - MIN_EFFECT)
         examination = effect * (1 - click_rate) / (1 - effect * click_rate)
         weight = examination + (1 - examination) * abs(gain) / scale
-        return min(max(self._baseline + gain / weight, self._low), self._high), weight
+        return self._baseline + gain / weight, weight
 
     def add_reward(self, position: int, reward: float, quality: float, weight: float) -> None:
         """Record a reward. With `weight`, every position has the same distribution of actions."""
