@@ -1,4 +1,4 @@
-"""A news recommender that shows one of 20 articles, from a pool that keeps changing.
+"""A news recommender that shows a page of 3 out of 20 articles, from a pool that keeps changing.
 
 A simulator stands in for the readers. The agents see only dicts of features and the clicks.
 """
@@ -15,6 +15,7 @@ TOPICS = ["sport", "politics", "food", "science", "travel", "music"]
 COUNTRIES = ["NO", "PE", "JP", "KE"]
 POOL_SIZE = 200
 CANDIDATE_COUNT = 20
+ATTENTION = [0.6, 1.0, 0.3]  # the probability that a reader looks at each position; hidden
 REQUESTS_PER_HOUR = 100  # one article is published each hour, and the oldest one expires
 BASE_LOG_ODDS = -3.5
 LOG_ODDS_PER_HOUR = -0.005  # clicks become rarer as an article ages
@@ -56,7 +57,7 @@ class NewsSite:
         }
         return reader, candidates
 
-    def sample_click(self, reader: dict, article_id: str) -> bool:
+    def sample_click(self, reader: dict, article_id: str, position: int) -> bool:
         article = self.pool[article_id]
         log_odds = (
             BASE_LOG_ODDS
@@ -65,33 +66,36 @@ class NewsSite:
             + self.interests["age", article.topic] * (reader["age"] - 44) / 26
             + LOG_ODDS_PER_HOUR * (self.hour - article.publication_hour)
         )
-        return self.rng.random() < 1 / (1 + math.exp(-log_odds))
+        return self.rng.random() < ATTENTION[position] / (1 + math.exp(-log_odds))
 
 
-def measure_click_rate(agent: cb_agents.Agent, site: NewsSite, request_count: int) -> float:
+def measure_clicks(agent: cb_agents.SlateAgent, site: NewsSite, request_count: int) -> float:
     click_count = 0
     for request_index in range(request_count):
         if request_index % REQUESTS_PER_HOUR == 0:
             site.publish_article()
         reader, candidates = site.sample_request()
-        action = agent.act(reader, actions=candidates)
-        has_clicked = site.sample_click(reader, action.id)
-        agent.observe(reader, action, has_clicked)
-        click_count += has_clicked
+        page = agent.act(reader, actions=candidates)
+        clicks = [site.sample_click(reader, item.id, k) for k, item in enumerate(page)]
+        agent.observe(reader, page, clicks)
+        click_count += sum(clicks)
     return click_count / request_count
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--requests", type=int, default=10_000)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--requests", type=int, default=5_000)
     args = parser.parse_args()
     for agent_class in cb_agents.Uniform, cb_agents.SquareCB, cb_agents.Auto:
-        click_rate = statistics.mean(
-            measure_click_rate(agent_class(seed=seed), NewsSite(seed), args.requests)
-            for seed in range(args.seeds)
+        click_rates = []
+        for seed in range(args.seeds):
+            agent = cb_agents.SlateAgent(len(ATTENTION), agent=agent_class(), seed=seed)
+            click_rates.append(measure_clicks(agent, NewsSite(seed), args.requests))
+        print(
+            f"{agent_class.__name__:<9} {statistics.mean(click_rates):.3f} clicks a page; "
+            f"position effects {agent.position_effects.round(1)}"
         )
-        print(f"{agent_class.__name__:<9} click rate {click_rate:.3f}")
 
 
 if __name__ == "__main__":

@@ -11,14 +11,14 @@ from cb_core.arrays import FloatArray
 
 INTERVAL_COUNT = 1024
 GAMMA_SCALE = 1.2  # γ times the standard error of the model
-TAIL_EXPONENT = 8
+TAIL_EXPONENT, HEAVY_TAIL_WEIGHT = 8, 0.01
 
 
 class GapRule(Rule):
-    """Plays an action whose mean is Δ below the highest in proportion to (1 + γ·Δ/8)⁻⁸.
+    """Plays an action whose mean is Δ below the highest in proportion to q⁸ + q/100.
 
-    SmoothIGW (Zhu and Mineiro, 2022) has the exponent 1, whose tails suit a model that may be wrong
-    anywhere. Lighter tails spend the exploration near the optimum, where it locates the curve.
+    Here q = 1/(1 + γ·Δ/8). The second term has the form of SmoothIGW (Zhu and Mineiro, 2022), and
+    finds where the model is wrong. The first explores near the optimum, which locates the curve.
     """
 
     needs_deviations = True
@@ -33,7 +33,8 @@ class GapRule(Rule):
     ) -> None:
         factor, best_mean = GAMMA_SCALE / (TAIL_EXPONENT * deviations[0]), compute_max(means)
         for i in range(len(means)):
-            probabilities[i] = (1 / (1 + factor * (best_mean - means[i]))) ** TAIL_EXPONENT
+            inverse = 1 / (1 + factor * (best_mean - means[i]))
+            probabilities[i] = inverse**TAIL_EXPONENT + HEAVY_TAIL_WEIGHT * inverse
         normalize_weights(probabilities)
 
 

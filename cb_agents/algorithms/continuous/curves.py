@@ -27,14 +27,14 @@ KNOT_COUNT = 16
 # From a network's outputs to a curve's parameters.
 INITIAL_WIDTH, WIDTH_GAIN, LEVEL_GAIN, AMPLITUDE_GAIN, KNOT_GAIN = 0.055, 2.3, 2.0, 0.75, 4.0
 MAX_OFFSET = 0.75  # of the location from the middle of the range
-MIN_LOG_WIDTH, MAX_LOG_WIDTH, MAX_LOG_AMPLITUDE = -5.0, 1.5, 2.0
+MIN_LOG_WIDTH, MAX_LOG_WIDTH, MAX_LOG_AMPLITUDE = -5.0, 1.5, 1.0
 
 # The shared coefficients. The bounds keep the meaning of m, without which training stalls.
 COEFFICIENT_PENALTIES = 0.0, 0.09, 1.0
 PRICE_PENALTIES = 0.0, 0.02, 2.0
 MIN_SLOPES = 1.0, 2.0  # of w₁, for a peak and for a price
 MAX_ASYMMETRY, MAX_COST = 0.8, 0.5  # of a peak, |w₂|/w₁; of a price, -w₂/w₁
-MIN_WINDOW, MAX_WINDOW = 20.0, 3000.0  # rounds in the fit; between them, half of all rounds
+MIN_WINDOW, MAX_WINDOW = 20.0, 500.0  # rounds in the fit; between them, an eighth of all rounds
 REPLAY_WEIGHT = 0.6  # of a replayed sample in the fit, relative to a new one
 
 GRADIENT_WINDOW, MAX_GRADIENT = 300.0, 4.0  # of the normalization of gradients to unit scale
@@ -61,13 +61,14 @@ class Curves(State):
     location: float = variable()
     width: float = variable()
     level: float = variable()
+    precision: float = variable()  # of the current sample, relative to that of the noise
 
     def __init__(self, families: Sequence[int]) -> None:
         count = len(families)
         self.families, self.grams = np.array(families, np.int64), np.zeros((count, 3, 4))
         self.coefficients, self.gradient_squares = np.zeros((2, count, 3))
         self.step_counts, self.basis, self.slopes = np.zeros(count), np.zeros(4), np.zeros(3)
-        self.location = self.width = self.level = 0.0
+        self.location = self.width = self.level = self.precision = 0.0
 
     @noinline_kernel
     def add_curve(
@@ -135,14 +136,15 @@ class Curves(State):
             distance = math.sqrt(offset * offset + width * width)
             slopes[LOCATION], slopes[LEVEL] = w[1] * offset / distance - w[2], 1.0
             slopes[LOG_WIDTH] = -w[1] * width * width / distance
-            basis[1], basis[2] = -distance, offset
+            basis[1], basis[2], self.precision = -distance, offset, 1.0
         else:  # a sale is a Bernoulli variable, whose variance adds to the noise
             price = 1 - action if family == BID else action
             margin = (price - self.location) / width
             demand = 1 / (1 + compute_exp(min(margin, 50.0)))
             payoff = self.level * (w[1] * price + w[2])
             spread = payoff * demand * (1 - demand)
-            slope = spread / (payoff * spread + noise)
+            self.precision = noise / (payoff * spread + noise)
+            slope = spread * self.precision / noise
             slopes[LOCATION], slopes[LOG_WIDTH] = slope / width, slope * margin
             slopes[LEVEL] = payoff * demand
             basis[1], basis[2] = self.level * price * demand, self.level * demand
@@ -177,11 +179,19 @@ class Curves(State):
     def add_sample(self, expert: int, weight: float, is_new: bool, round_count: float) -> None:
         """Add the sample of the last `compute_gradients` to the fit of the coefficients."""
         gram, basis = self.grams[expert], self.basis
-        retention = 1 - is_new / min(MIN_WINDOW + round_count / 2, MAX_WINDOW)
-        weight *= 1.0 if is_new else REPLAY_WEIGHT
+        retention = 1 - is_new / min(MIN_WINDOW + round_count / 8, MAX_WINDOW)
+        weight *= self.precision * (1.0 if is_new else REPLAY_WEIGHT)
         for i in range(3):
             for j in range(4):
                 gram[i, j] = retention * gram[i, j] + weight * basis[i] * basis[j]
+
+    @kernel
+    def rescale_targets(self, slope: float, offset: float) -> None:
+        """Follow a change of the standardization, after which a reward z is slope·z + offset."""
+        for expert in range(len(self.grams)):
+            gram = self.grams[expert]
+            for i in range(3):
+                gram[i, 3] = slope * gram[i, 3] + offset * gram[i, 0]
 
     @noinline_kernel
     def fit_coefficients(self, expert: int) -> None:

@@ -48,6 +48,7 @@ REPLAY_TEMPERATURE = 2.0  # of the log-weight, so that an expert that is behind 
 ERROR_WINDOW = 1000.0  # rounds, at most, in the mean squared error; at first a third of all
 REWARD_WINDOW = 10_000  # rounds, at most, in the reward's mean and variance
 WARMUP_ROUNDS = 40.0  # in which the standard error falls as 1/t
+ERROR_FLOOR = 0.05  # of the reward's variance; exact predictions of one action prove no optimum
 MIN_VARIANCE = 1e-12
 
 
@@ -89,7 +90,8 @@ class CurveState(State):
         for i in range(len(means)):
             means[i] = self.reward_mean + self.curve[round.actions[i]]
         count = max(self.samples.count, 1)
-        variance = (self.squared_error + MIN_VARIANCE) * (count + WARMUP_ROUNDS) / (count * count)
+        variance = self.squared_error + ERROR_FLOOR * self.reward_variance + MIN_VARIANCE
+        variance *= (count + WARMUP_ROUNDS) / (count * count)
         fill_vector(deviations, math.sqrt(variance))
 
     @kernel
@@ -102,8 +104,11 @@ class CurveState(State):
                 return True
         slot = samples.add_round(round, self.points[action], reward, weight)
         rate, deviation = 1 / min(samples.count, REWARD_WINDOW), reward - self.reward_mean
+        previous_variance = self.reward_variance + MIN_VARIANCE
         self.reward_mean += rate * deviation
         self.reward_variance += rate * ((1 - rate) * deviation**2 - self.reward_variance)
+        scale = math.sqrt(self.reward_variance + MIN_VARIANCE)
+        self.curves.rescale_targets(math.sqrt(previous_variance) / scale, -rate * deviation / scale)
         self.mean_weight += rate * (weight - self.mean_weight)
         self.allocate_replays(networks.size)
         for replay in range(self.replay_counts[find_argmax(self.replay_counts)] + 1):

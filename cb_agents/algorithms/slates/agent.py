@@ -376,7 +376,7 @@ class SlateAgent(DelegatingAgent):
                 if value is not None:
                     positions.add_reward(position, value, state[0], slate_weight * state[1])
         else:
-            positions.add_total(rewards, len(chosen))
+            positions.add_total(rewards, qualities, slate_weight)
         positions.update_effects()
 
 

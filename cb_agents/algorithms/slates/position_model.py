@@ -11,6 +11,7 @@ from cb_core.arrays import FloatArray
 PRIOR_CLICKS = 5.0  # at each position; they shrink the effects toward each other
 SHUFFLE_CLICKS = 8.0  # at each position, after which the share of shuffled slates falls as 1/√t
 MAX_BACKFITTING_GAIN = 2.0  # of a slate's predicted total, per unit of error; more could diverge
+TOTAL_NOISE = 3.0  # inflates the variance of a total, whose qualities are only estimates
 MIN_EFFECT = 0.01  # bounds the weight of an unrewarded action from below
 
 
@@ -29,7 +30,8 @@ class PositionModel:
         self._baseline = min(max(0.0, self._low), self._high)
         self._reward_sums, self._quality_sums = [0.0] * size, [0.0] * size  # weighted
         self._count = self._sum = self._squared_sum = self._maximum = 0.0  # of all magnitudes
-        self.effects = [1.0] * size
+        self._total_gram, self._total_products = np.zeros((size, size)), np.zeros(size)
+        self._has_totals, self.effects = False, [1.0] * size
 
     def rank_positions(self, size: int) -> list[int]:
         """Return the number of better positions for each of the first `size`. Ties go in order."""
@@ -57,13 +59,11 @@ class PositionModel:
         baseline, effects = self._baseline, self.effects[: len(qualities)]
         gains = [min(max(quality, self._low), self._high) - baseline for quality in qualities]
         error = total - sum(baseline + e * gain for e, gain in zip(effects, gains, strict=True))
+        share = 1 / len(effects)  # of the evidence, since the other actions add noise
         step = min(MAX_BACKFITTING_GAIN / sum(effects), 1.0)
-        return [(baseline + g + step * error, e) for e, g in zip(effects, gains, strict=True)]
-
-    def add_total(self, total: float, size: int) -> None:
-        """Record the `total` of a slate of `size`, which does not tell the positions apart."""
-        for _ in range(size):
-            self.add_reward(0, total / size, 0.0, 0.0)
+        return [
+            (baseline + g + step * error, e * share) for e, g in zip(effects, gains, strict=True)
+        ]
 
     def remove_effect(self, position: int, reward: float, quality: float) -> tuple[float, float]:
         """Return the reward as if `position` were the best, and the weight of that observation.
@@ -89,24 +89,43 @@ class PositionModel:
         self._squared_sum += magnitude * magnitude
         self._maximum = max(self._maximum, magnitude)
 
+    def add_total(self, total: float, qualities: Sequence[float], weight: float) -> None:
+        """Record the `total` reward of a slate, for a regression on the positions' qualities."""
+        size = len(qualities)
+        gains = np.clip(qualities, self._low, self._high) - self._baseline
+        self._total_gram[:size, :size] += weight * np.outer(gains, gains)
+        self._total_products[:size] += weight * (total - size * self._baseline) * gains
+        self._has_totals |= bool(gains.any())
+        self.add_reward(0, total / size, 0.0, 0.0)
+
     def update_effects(self) -> None:
-        """Set each effect to the ratio of the position's rewards to the qualities shown there."""
-        reward_total, quality_total = sum(self._reward_sums), sum(self._quality_sums)
-        if not (reward_total and quality_total and self._squared_sum):
+        """Set each effect to the ratio of the position's rewards to the qualities shown there.
+
+        Totals add the normal equations of their regression to those of the ratios.
+        """
+        if not self._squared_sum:
             return
-        reward_prior = PRIOR_CLICKS * self._squared_sum / self._sum
-        quality_prior = reward_prior * (quality_total / reward_total)
-        ratios = [
-            (rewards + reward_prior) / (qualities + quality_prior)
-            for rewards, qualities in zip(self._reward_sums, self._quality_sums, strict=True)
-        ]
-        best_ratio = max(ratios)
-        self.effects = [max(ratio / best_ratio, MIN_EFFECT) for ratio in ratios]
+        rewards, qualities = self._reward_sums, self._quality_sums
+        click_size = self._squared_sum / self._sum
+        overall_ratio = sum(rewards) / sum(qualities) if sum(rewards) and sum(qualities) else 1.0
+        reward_prior = PRIOR_CLICKS * click_size
+        rewards = [value + reward_prior for value in rewards]
+        qualities = [value + reward_prior / overall_ratio for value in qualities]
+        if self._has_totals:
+            variance = TOTAL_NOISE * len(rewards) * self._sum / self._count  # in units of a click
+            gram = self._total_gram / variance + np.diag(qualities)
+            ratios = np.linalg.solve(gram, self._total_products / variance + rewards).tolist()
+        else:
+            ratios = [reward / quality for reward, quality in zip(rewards, qualities, strict=True)]
+        if (best_ratio := max(ratios)) > 0:
+            self.effects = [max(ratio / best_ratio, MIN_EFFECT) for ratio in ratios]
 
     def get_state(self) -> dict[str, FloatArray]:
         return {
             "reward_sums": np.array(self._reward_sums),
             "quality_sums": np.array(self._quality_sums),
+            "total_gram": self._total_gram.copy(),
+            "total_products": self._total_products.copy(),
             "moments": np.array([self._count, self._sum, self._squared_sum, self._maximum]),
         }
 
@@ -115,4 +134,6 @@ class PositionModel:
         self._reward_sums = state["reward_sums"].reshape(shape).tolist()
         self._quality_sums = state["quality_sums"].reshape(shape).tolist()
         self._count, self._sum, self._squared_sum, self._maximum = state["moments"].tolist()
+        self._total_gram[:], self._total_products[:] = state["total_gram"], state["total_products"]
+        self._has_totals = bool(self._total_gram.any())
         self.update_effects()
