@@ -75,7 +75,7 @@ class ContinuousLog(BaseLogVariant):
 
     @classmethod
     def from_rounds(cls, rounds: Log, actions: FloatArray, densities: ArrayLike) -> Self:
-        """Return the log of `actions` in the contexts, and with the rewards, of `rounds`."""
+        """Return the log of `actions` and `densities`, with the other columns of `rounds`."""
         log = cls.__new__(cls)
         log._set_decisions(rounds, actions, densities, None)
         return log
@@ -96,7 +96,7 @@ class ContinuousLog(BaseLogVariant):
 
     @staticmethod
     def accepts(actions: object, options: Mapping[str, object]) -> bool:
-        """Return whether these arguments of `Log` describe continuous actions."""
+        """Return whether the `actions` and `options` of a call to `Log` are continuous."""
         if options.get("densities") is not None or options.get("action_range") is not None:
             return True
         if isinstance(actions, list | tuple):

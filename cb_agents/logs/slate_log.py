@@ -150,8 +150,8 @@ class SlateLog(BaseLogVariant):
 
     @staticmethod
     def accepts(actions: object, options: Mapping[str, object]) -> bool:
-        """Return whether these arguments of `Log` describe slates. One column is single actions."""
-        if getattr(actions, "ndim", 1) == 2:
+        """Return whether the `actions` and `options` of a call to `Log` describe slates."""
+        if getattr(actions, "ndim", 1) == 2:  # one column is single actions
             return np.asarray(actions).shape[1] > 1
         if not isinstance(actions, list | tuple) and getattr(actions, "dtype", None) != np.object_:
             return False

@@ -20,6 +20,7 @@ from cb_agents.offline.reward_models import Regressor
 from cb_agents.offline.support import PolicyMass, SupportChecker, SupportReport
 from cb_agents.offline.variant_evaluator import (
     ESTIMATE,
+    MIN_EXACT_SAMPLE_SIZE,
     ROBUST,
     CrossFittedModel,
     PolicyTerms,
@@ -27,7 +28,7 @@ from cb_agents.offline.variant_evaluator import (
     VariantEvaluator,
     create_unweighted_terms,
 )
-from cb_agents.offline.weights import compute_weights
+from cb_agents.offline.weights import compute_effective_sample_size, compute_weights
 from cb_core.arrays import BoolArray, FloatArray
 from cb_core.validation import validate_positive_number
 
@@ -106,8 +107,8 @@ class ContinuousEvaluator(VariantEvaluator[TargetActions]):
         def create_terms(weights: FloatArray) -> Terms:
             return self._normalize_terms(direct, weights[:, None], residuals[:, None])
 
-        if target.densities is not None:
-            weights = support_weights = compute_weights(target.densities, log.densities)
+        if (exact_weights := self._compute_exact_weights(target)) is not None:
+            weights = support_weights = exact_weights
             variants, note = {ROBUST: create_terms(weights)}, ""
         else:
             smoother = KernelSmoother(log, target.actions, is_inside)
@@ -130,6 +131,14 @@ class ContinuousEvaluator(VariantEvaluator[TargetActions]):
             variants[ESTIMATE] = create_unweighted_terms(values, 1)
         reports = self._check_support(target, support_weights, is_inside)
         return PolicyTerms(variants, weights[:, None], reports, note)
+
+    def _compute_exact_weights(self, target: TargetActions) -> FloatArray | None:
+        """Return the ratios of densities, unless the target is too concentrated to have support."""
+        if target.densities is None:
+            return None
+        weights = compute_weights(target.densities, self._log.densities)
+        min_size = min(MIN_EXACT_SAMPLE_SIZE, len(weights) / self._bin_count)
+        return weights if compute_effective_sample_size(weights) >= min_size else None
 
     def _find_inside(self, actions: FloatArray) -> BoolArray:
         """Return which actions are in the range, which the logged extremes underestimate."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from cb_agents.logs.slate_log import SlateLog
 from cb_agents.offline.slate_policies import TargetSlates
+from cb_agents.offline.variant_evaluator import MIN_EXACT_SAMPLE_SIZE
 from cb_agents.offline.weights import compute_effective_sample_size, compute_weights
 from cb_core.arrays import FloatArray
 
@@ -19,7 +20,6 @@ ASSUMPTIONS = {
     "additive": "assumes that the total is a sum of effects of each action at its position",
 }
 TOTAL_WEIGHTINGS = "slate", "additive"  # which weight a slate's total, and not each position
-MIN_EXACT_SAMPLE_SIZE = 200  # effective rows, from which the default makes the weaker assumption
 
 
 def find_obstacle(log: SlateLog, weighting: str, has_model: bool) -> str:

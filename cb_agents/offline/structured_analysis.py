@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from cb_agents.algorithms.auto import Auto
 from cb_agents.algorithms.continuous import ContinuousAgent
 from cb_agents.algorithms.slates import SlateAgent
 from cb_agents.logs.continuous_log import ContinuousLog
 from cb_agents.logs.folds import assign_folds
 from cb_agents.logs.slate_log import SlateLog
+from cb_agents.offline.estimators import LOGGING_POLICY
 from cb_agents.offline.findings import LOGGING_POLICY_NAME, Findings, PolicyResult
 from cb_agents.offline.structured import EvaluatorOptions, StructuredEvaluator, StructuredLog
-from cb_agents.offline.structured_training import train_agent
-from cb_agents.offline.variant_evaluator import LOGGING_POLICY
+from cb_agents.offline.variant_evaluator import count_integer_contexts
 from cb_core.validation import format_value
 
 LEARNED_POLICY_NAME = "the learned policy"
@@ -59,10 +60,11 @@ def analyze_structured_log(
     if np.bincount(halves, minlength=2).min() < MIN_HALF_SIZE:
         return findings, None
     training, holdout = (log[order[halves == half][:MAX_HALF_SIZE]] for half in (0, 1))
-    agent, evaluator = train_agent(training), options.create_evaluator(holdout)
+    agent = _train_agent(training, count_integer_contexts(log.rounds))
+    evaluator = options.create_evaluator(holdout)
     findings.results[LEARNED_POLICY_NAME] = evaluate_policy(evaluator, agent)
     findings.learned_name, findings.holdout_count = LEARNED_POLICY_NAME, len(holdout)
-    findings.description = f"A {type(agent).__name__} that has observed {len(training):,} rows"
+    findings.description = f"A {type(agent).__name__} warm-started on {len(training):,} rows"
     if (best := _select_constant(training, constants, options)) is None:
         return findings, agent
     name, constant = best
@@ -88,6 +90,18 @@ def _parse_baseline(baseline: str, is_slate_log: bool) -> object:
         raise ValueError(
             f'baseline must be "logged" or a number, not {format_value(baseline)}'
         ) from None
+
+
+def _train_agent(log: StructuredLog, context_count: int | None) -> SlateAgent | ContinuousAgent:
+    if isinstance(log, ContinuousLog):
+        agent = ContinuousAgent(*log.action_range, n_contexts=context_count, seed=0)
+        agent.warm_start(log)
+        return agent
+    action_count = log.rounds.n_actions if log.candidates is None else None
+    scorer = Auto(action_count, n_contexts=context_count, seed=0, reward_range=None)
+    slate_agent = SlateAgent(log.slate_size, agent=scorer, seed=0)
+    slate_agent.warm_start(log)
+    return slate_agent
 
 
 def _list_constant_actions(log: ContinuousLog) -> dict[str, float]:

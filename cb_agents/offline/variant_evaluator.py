@@ -11,6 +11,7 @@ from cb_agents.algorithms.delegating_agent import DelegatingAgent
 from cb_agents.logs.folds import assign_folds
 from cb_agents.logs.log import Log
 from cb_agents.offline import intervals
+from cb_agents.offline.estimators import LOGGING_POLICY
 from cb_agents.offline.inference import MODEL_FREE_METHODS
 from cb_agents.offline.result import Estimate, join_notes
 from cb_agents.offline.reward_models import Regressor, fit_reward_model
@@ -22,7 +23,7 @@ from cb_core.inputs import Array, Context
 from cb_core.validation import format_value
 
 METHODS = "ips", "snips", "dm", "dr"
-LOGGING_POLICY = "logged"
+MIN_EXACT_SAMPLE_SIZE = 200  # effective rows, from which unbiased weights are the default
 ESTIMATE, ROBUST = "estimate", "robust"  # the keys of `PolicyTerms.variants` that all policies have
 
 Target = TypeVar("Target")  # what a policy does in each row

@@ -82,6 +82,14 @@ def test_agent_is_weighted_by_its_exact_density():
     assert (result.value, result.mean_weight) == pytest.approx((log.rewards.mean(), 1))
 
 
+def test_training_rows_are_left_out(normal_log):
+    log, agent = normal_log[0][:400], ContinuousAgent(0, 1, seed=0)
+    agent.warm_start(log[:100])
+    assert "100 of 400 rows overlap" in estimate(agent, log, baseline=[0.4] * 400).note
+    with pytest.raises(ValueError, match="use another log"):
+        estimate(agent, log[:100])
+
+
 def test_actions_without_support_are_flagged():
     log, targets = simulate_log(ContinuousFamily(logger="local", row_count=2000), 0)
     assert estimate(targets, log).reliable
