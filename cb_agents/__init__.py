@@ -1,6 +1,10 @@
 """Contextual-bandit agents behind one interface, and an evaluator that measures their regret."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from cb_agents import exploration, models
+from cb_agents.algorithms import fixed_policy  # noqa: F401  (registers its class for load)
 from cb_agents.algorithms.auto import Auto
 from cb_agents.algorithms.continuous import ContinuousAgent
 from cb_agents.algorithms.corral import Corral
@@ -47,9 +51,11 @@ from cb_agents.policies.stump import StumpPolicies
 from cb_agents.policies.tabular import TabularPolicies
 from cb_agents.policies.tree import TreePolicies
 from cb_agents.serialization.archive import DamagedFileError
-from cb_agents.serving import Decision, DecisionService, read_service_log
 from cb_core.features import Candidate
 from cb_core.rounds import Round, RoundLayout
+
+if TYPE_CHECKING:
+    from cb_agents.serving import Decision, DecisionService, read_service_log
 
 __version__ = "0.2.0"
 
@@ -122,3 +128,11 @@ __all__ = [
     "read_vw_log",
     "register",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Import the service on first use, because its database library is slow to import."""
+    if name in ("Decision", "DecisionService", "read_service_log", "serving"):
+        serving = importlib.import_module("cb_agents.serving")
+        return serving if name == "serving" else getattr(serving, name)
+    raise AttributeError(f"module 'cb_agents' has no attribute {name!r}")
