@@ -7,11 +7,12 @@ A value that JSON lacks is an object with the key "$type", such as
 import base64
 import datetime
 import enum
+import itertools
 import json
 import numbers
 import sys
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, overload
 
@@ -46,6 +47,21 @@ def encode_json(name: str, value: object) -> str | None:
             f"{name} takes {len(text):,} bytes as JSON, above the limit of {MAX_JSON_LENGTH:,}"
         )
     return text
+
+
+def encode_json_pairs(name: str, keys: Sequence[object], values: Sequence[object]) -> list[str]:
+    """Return the JSON of each `[key, value]`. One check shows if none needs a conversion."""
+    pairs = list(map(list, zip(keys, values, strict=True)))
+    records = [value for value in values if type(value) is dict]
+    names = set().union(*records)
+    if (
+        {dict, type(None)}.issuperset(map(type, values))
+        and TYPE_KEY not in names
+        and STRING_TYPE.issuperset(map(type, names))
+        and JSON_SCALAR_TYPES.issuperset(map(type, itertools.chain(keys, *map(dict.values, records))))
+    ):
+        return list(map(_ENCODER.encode, pairs))
+    return [encode_json(name, pair) for pair in pairs]
 
 
 def decode_json(text: str | None) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cb_agents.interface.matching import Labels
 from cb_agents.interface.requests import Request
-from cb_agents.serving.json_codec import MAX_JSON_LENGTH, decode_json, encode_json
+from cb_agents.serving.json_codec import MAX_JSON_LENGTH, decode_json, encode_json, encode_json_pairs
 from cb_core.arrays import BoolArray
 from cb_core.features import Candidate, CandidateSet, is_sparse, parse_candidates
 from cb_core.features.matrices import Matrix
@@ -84,8 +84,7 @@ def encode_request(request: Request) -> StoredRequest:
 def encode_candidates(candidates: CandidateSet) -> list[str]:
     nones, features = [None] * candidates.size, candidates.features
     rows = _split_matrix(features) if isinstance(features, Matrix) else features
-    pairs = zip(candidates.ids or nones, rows or nones, strict=True)
-    texts = [encode_json("actions", list(pair)) for pair in pairs]
+    texts = encode_json_pairs("actions", candidates.ids or nones, rows or nones)
     if (length := sum(map(len, texts))) > MAX_JSON_LENGTH:
         raise ValueError(
             f"actions takes {length:,} bytes as JSON, above the limit of {MAX_JSON_LENGTH:,}"

@@ -30,7 +30,10 @@ class Transaction:
         self.connection, self.table_prefix = connection, table_prefix
 
     def execute(self, sql: str, **parameters: object) -> Result:
-        return self.connection.execute(_parse_sql(sql, self.table_prefix), parameters)
+        statement = _parse_sql(sql, self.table_prefix)
+        if not parameters:  # there is nothing to compile
+            return self.connection.exec_driver_sql(statement.text)
+        return self.connection.execute(statement, parameters)
 
     def execute_many(self, sql: str, rows: Sequence[Mapping[str, object]]) -> None:
         if rows:
@@ -45,8 +48,14 @@ class Transaction:
         ]
 
     def insert(self, table: str, rows: Sequence[Mapping[str, object]]) -> None:
+        """Insert `rows`, which have the same keys in the same order."""
         if rows:
-            self.execute_many(_format_insert(table, tuple(rows[0])), rows)
+            marker = "?" if self.connection.dialect.paramstyle == "qmark" else "%s"
+            self.connection.exec_driver_sql(
+                f"INSERT INTO {self.table_prefix}{table} ({', '.join(rows[0])}) "
+                f"VALUES ({', '.join([marker] * len(rows[0]))})",
+                [tuple(row.values()) for row in rows],
+            )
 
 
 @functools.lru_cache(1024)
@@ -55,11 +64,6 @@ def _parse_sql(sql: str, table_prefix: str) -> TextClause:
         sqlalchemy.bindparam(name, expanding=True) for name in re.findall(r"IN :(\w+)", sql)
     ]
     return sqlalchemy.text(re.sub(r"\{(\w+)\}", rf"{table_prefix}\1", sql)).bindparams(*lists)
-
-
-@functools.cache
-def _format_insert(table: str, columns: tuple[str, ...]) -> str:
-    return f"INSERT INTO {{{table}}} ({', '.join(columns)}) VALUES (:{', :'.join(columns)})"
 
 
 class Database(ABC):

@@ -83,7 +83,7 @@ class SQLiteDatabase(Database):
             yield
 
     def _begin_write(self, connection: Connection) -> None:
-        connection.begin()
+        connection.begin()  # so that SQLAlchemy commits
         _execute_when_unlocked(connection, "BEGIN IMMEDIATE")
 
     def _translate_error(self, error: BaseException) -> Exception:
