@@ -125,7 +125,9 @@ def measure_latency(services: Services, seconds: float) -> Iterator[Row]:
     with services.open(LONG_TIMEOUT_SECONDS, clock=(clock := OffsetClock())) as service:
         fill_store(service, backlog := 10_000)
         clock.offset += LONG_TIMEOUT_SECONDS
-        durations = time_decisions(service, lambda: service.worker.trainer.replica.position >= backlog)
+        durations = time_decisions(
+            service, lambda: service.worker.trainer.replica.position >= backlog
+        )
         yield summarize(f"A backlog of {backlog:,}", durations)
     with services.open(SHORT_TIMEOUT_SECONDS) as service:
         is_done = start_timer(seconds)

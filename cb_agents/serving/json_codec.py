@@ -58,7 +58,9 @@ def encode_json_pairs(name: str, keys: Sequence[object], values: Sequence[object
         {dict, type(None)}.issuperset(map(type, values))
         and TYPE_KEY not in names
         and STRING_TYPE.issuperset(map(type, names))
-        and JSON_SCALAR_TYPES.issuperset(map(type, itertools.chain(keys, *map(dict.values, records))))
+        and JSON_SCALAR_TYPES.issuperset(
+            map(type, itertools.chain(keys, *map(dict.values, records)))
+        )
     ):
         return list(map(_ENCODER.encode, pairs))
     return [encode_json(name, pair) for pair in pairs]

@@ -7,7 +7,12 @@ import numpy as np
 
 from cb_agents.interface.matching import Labels
 from cb_agents.interface.requests import Request
-from cb_agents.serving.json_codec import MAX_JSON_LENGTH, decode_json, encode_json, encode_json_pairs
+from cb_agents.serving.json_codec import (
+    MAX_JSON_LENGTH,
+    decode_json,
+    encode_json,
+    encode_json_pairs,
+)
 from cb_core.arrays import BoolArray
 from cb_core.features import Candidate, CandidateSet, is_sparse, parse_candidates
 from cb_core.features.matrices import Matrix

@@ -20,8 +20,8 @@ logger = logging.getLogger("cb_agents.serving")
 Result = TypeVar("Result")
 
 MAX_WAIT_SECONDS = 0.001  # for an update; after that, requests use the standby copy
-STANDBY_GROWTH = 1.25  # the standby is renewed when the learned decisions have grown by this factor
-STANDBY_TIME_SHARE = 0.005  # and otherwise as often as this share of the time allows
+STANDBY_MIN_LAG = 50  # the standby is renewed when it lacks half of the updates, and this many
+STANDBY_TIME_SHARE = 0.005  # otherwise it is renewed as often as this share of the time allows
 MIN_STANDBY_AGE_SECONDS = 1.0
 
 
@@ -112,7 +112,7 @@ class Replica:
         """Copy the agent, if the standby lacks a large share of its updates or is old."""
         if self._standby is None or self._update_count == self._standby_update_count:
             return
-        has_grown = self._update_count >= STANDBY_GROWTH * self._standby_update_count
+        has_grown = self._update_count >= 2 * self._standby_update_count + STANDBY_MIN_LAG
         if has_grown or time.monotonic() > self._standby_expiry:
             self._copy_standby()
 

@@ -30,10 +30,7 @@ from cb_core.random_streams import Stream
 logger = logging.getLogger("cb_agents.serving")
 
 BATCH_SIZE = 64  # bounds the time for which settlement holds the write lock
-BUSY_INTERVAL_SECONDS, IDLE_INTERVAL_SECONDS = (
-    0.025,
-    0.2,
-)  # between steps, with and without requests
+POLL_INTERVAL_SECONDS = 0.1
 TIME_SLICE_SECONDS = 0.0002  # of learning, after which requests get the interpreter's lock
 YIELD_SECONDS = 0.00001
 REQUEST_MEMORY_SECONDS = 1.0  # for how long after a request learning yields to further ones
@@ -75,7 +72,7 @@ class Trainer:
         self.error: str | None = None
         self._last_request_time = -REQUEST_MEMORY_SECONDS
         self._thread: threading.Thread | None = None
-        self._has_requests, self._is_stopped = threading.Event(), threading.Event()
+        self._is_stopped = threading.Event()
         # Services that were given this one's agent. Their stores cannot replay what it learns here.
         self._agent_sharers: weakref.WeakSet[Trainer] = weakref.WeakSet()
         saved = store.read_saved_agents()
@@ -106,14 +103,13 @@ class Trainer:
 
     def notify_request(self) -> None:
         self._last_request_time = time.monotonic()
-        if not self._has_requests.is_set():
-            self._has_requests.set()
-            if self._thread is None:  # a fork copies no threads
-                self.start()
+        if self._thread is None:  # a fork copies no threads
+            with self._lock:
+                if self._thread is None:
+                    self.start()
 
     def request_stop(self) -> None:
         self._is_stopped.set()
-        self._has_requests.set()
 
     def stop(self) -> None:
         self.request_stop()
@@ -140,20 +136,16 @@ class Trainer:
             yield
         if os.getpid() != process_id and not self._is_stopped.is_set():
             self._thread = None
-            self._has_requests, self._is_stopped = threading.Event(), threading.Event()
+            self._is_stopped = threading.Event()
             for replica in filter(None, (self.replica, self._successor)):
                 replica.reset_locks()
                 replica.seed_agent(np.random.SeedSequence())
 
     def _run(self) -> None:
         has_more = False
-        while not self._is_stopped.wait(YIELD_SECONDS if has_more else BUSY_INTERVAL_SECONDS):
-            if not has_more:
-                self._has_requests.wait(IDLE_INTERVAL_SECONDS)
-                self._has_requests.clear()
+        while not self._is_stopped.wait(YIELD_SECONDS if has_more else POLL_INTERVAL_SECONDS):
             try:
-                if not self._is_stopped.is_set():
-                    has_more = self._run_step(self._read_clock())
+                has_more = self._run_step(self._read_clock())
             except Exception as error:  # the store may come back
                 has_more = False
                 self._report_error(error)

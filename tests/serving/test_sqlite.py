@@ -1,5 +1,6 @@
 """What is particular to SQLite files."""
 
+import os
 import sqlite3
 import threading
 from contextlib import closing
@@ -69,11 +70,21 @@ def test_locked_file_times_out(open_service, path, monkeypatch):
     assert service.decide(None).probability == 0.5
 
 
-@pytest.mark.parametrize(("options", "expected_level"), [({}, 2), ({"fsync": False}, 1)], ids=str)
-def test_commits_wait_for_the_disk_by_default(path, options, expected_level):
-    service = cb_agents.DecisionService(Uniform(2), path, **options)
-    with service, service.worker.database.write() as transaction:
-        assert transaction.execute("PRAGMA synchronous").scalar() == expected_level
+@pytest.mark.parametrize("options", [{}, {"fsync": False}], ids=str)
+def test_calls_flush_their_commit_by_default(path, monkeypatch, options):
+    flushes = []
+
+    def record_flush(descriptor):
+        assert os.path.samestat(os.fstat(descriptor), os.stat(f"{path}-wal"))
+        sql = "SELECT count(*), sum(report_count), sum(is_canceled) FROM decisions"
+        flushes.extend(run_sqlite(path, sql))
+
+    with cb_agents.DecisionService(Uniform(2), path, **options) as service:
+        monkeypatch.setattr(sqlite, "_flush_file", record_flush)
+        service.decide(None, event_id="e")
+        service.report_reward("e", 1)
+        service.cancel("e")
+    assert flushes == ([] if options else [(1, 0, 0), (1, 1, 0), (1, 1, 1)])
 
 
 def test_wal_is_checkpointed_only_under_the_write_lock(open_service, path, monkeypatch):

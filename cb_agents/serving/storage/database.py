@@ -100,8 +100,12 @@ class Database(ABC):
             yield Transaction(connection, self.table_prefix)
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """Yield a transaction that holds the write lock, and commit it if the block completes."""
+    def write(self, *, durable: bool = True) -> Iterator[Transaction]:
+        """Yield a transaction that holds the write lock, and commit it if the block completes.
+
+        Args:
+            durable: False lets a power cut undo the commit, if that ends all workers too.
+        """
         with self._connect(self._write_engine, self._write_lock) as connection:
             self._begin_write(connection)
             yield Transaction(connection, self.table_prefix)

@@ -33,7 +33,7 @@ def purge_decisions(
     Args:
         generation, max_position: of a saved agent that has learned the decisions.
     """
-    with database.write() as transaction:
+    with database.write(durable=False) as transaction:
         if read_state(transaction).generation != generation:
             return 0
         rows = transaction.execute(

@@ -2,9 +2,10 @@
 
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy
@@ -29,18 +30,28 @@ class SQLiteDatabase(Database):
     begin_read_sql = "BEGIN"
 
     def __init__(self, path: Path, table_prefix: str, *, create: bool, fsync: bool = True) -> None:
-        self.path, self._wal_path = path, f"{path}-wal"
+        self.path, self._fsync, self._wal_path = path, fsync, f"{path}-wal"
         uri = f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
         if not os.access(path.parent, os.W_OK) and not os.path.exists(self._wal_path):
             uri += "&immutable=1"  # otherwise even a reader must create the write-ahead log
-        self._checkpoint_engine = _create_engine(uri, fsync, LOCK_TIMEOUT_SECONDS)
-        engines = _create_engine(uri, fsync, 0), _create_engine(uri, fsync, LOCK_TIMEOUT_SECONDS)
+        self._checkpoint_engine = _create_engine(uri, LOCK_TIMEOUT_SECONDS)
+        engines = _create_engine(uri, 0), _create_engine(uri, LOCK_TIMEOUT_SECONDS)
         super().__init__(str(path), table_prefix, *engines)
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        with super().write() as transaction:
-            yield transaction
+    def write(self, *, durable: bool = True) -> Iterator[Transaction]:
+        """Flush the write-ahead log after the write lock is released, and before returning.
+
+        `synchronous = FULL` makes the same flush under the lock, where workers would queue for it.
+        """
+        with ExitStack() as stack:
+            with super().write() as transaction:
+                wal_file = None
+                if durable and self._fsync and os.path.exists(self._wal_path):
+                    wal_file = stack.enter_context(open(self._wal_path, "r+b", buffering=0))
+                yield transaction
+            if wal_file is not None:
+                _flush_file(wal_file.fileno())
         with suppress(OSError):  # the transaction has committed, and the next one tries again
             if os.stat(self._wal_path).st_size > MAX_WAL_BYTES:
                 self._checkpoint_wal()
@@ -109,13 +120,13 @@ class SQLiteDatabase(Database):
         )
 
 
-def _create_engine(uri: str, fsync: bool, busy_timeout: float) -> Engine:
+def _create_engine(uri: str, busy_timeout: float) -> Engine:
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(
             uri, LOCK_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         connection.executescript(
-            f"""PRAGMA synchronous = {"FULL" if fsync else "NORMAL"};
+            f"""PRAGMA synchronous = NORMAL; -- checkpoints are durable, and `write` flushes commits
             PRAGMA fullfsync = ON; -- on macOS, fsync alone is not durable
             PRAGMA secure_delete = ON;
             PRAGMA wal_autocheckpoint = 0;
@@ -140,6 +151,17 @@ def _execute_when_unlocked(connection: Connection, sql: str) -> None:
             if _get_error_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
         time.sleep(RETRY_INTERVAL_SECONDS)
+
+
+def _flush_file(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    elif sys.platform == "win32":
+        os.fsync(descriptor)
+    else:
+        os.fdatasync(descriptor)
 
 
 def _get_error_code(error: BaseException) -> int:

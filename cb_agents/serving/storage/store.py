@@ -119,7 +119,7 @@ class Store:
 
     def write_checkpoint(self, generation: int, position: int, agent: bytes) -> None:
         """Replace the checkpoint, unless it is ahead of `position` or `generation` has ended."""
-        with self.database.write() as transaction:
+        with self.database.write(durable=False) as transaction:
             if transaction.execute(
                 """UPDATE {service} SET checkpoint_position = :position
                 WHERE generation = :generation AND coalesce(checkpoint_position, 0) <= :position""",
@@ -146,7 +146,7 @@ class Store:
         return first_expiry <= now and self._assign_positions(now, limit) == limit
 
     def _assign_positions(self, now: float, limit: int) -> int:
-        with self.database.write() as transaction:
+        with self.database.write(durable=False) as transaction:
             start = read_state(transaction).settled_count
             count = transaction.execute(
                 """UPDATE {decisions} SET position = :start + due.number
