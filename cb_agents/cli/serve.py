@@ -8,6 +8,7 @@ examples:
 """
 
 import dataclasses
+import gc
 import json
 import logging
 import os
@@ -37,6 +38,7 @@ AGENT_OPTIONS = "agent", "actions", "n_actions", "slate_size", "action_range", "
 DEFAULT_MAX_BODY_BYTES = 2**22
 SHUTDOWN_TIMEOUT_SECONDS = 20  # for the requests in progress
 WORKER_PING_TIMEOUT_SECONDS = 120  # a worker that is importing or compiling may be slow to answer
+COLLECTION_THRESHOLD = 20_000  # new objects; more than the requests in progress usually hold
 THREAD_SWITCH_SECONDS = 0.0005  # Python's default lets a background thread delay a request by 5 ms
 
 
@@ -117,7 +119,11 @@ def create_worker_app() -> "FastAPI":
     service = cb_agents.DecisionService(None, args.store, name=args.name, fsync=not args.no_fsync)
     service.worker.compile_agent()
     sys.setswitchinterval(THREAD_SWITCH_SECONDS)
-    return create_app(service, create_access_policy(args))
+    app = create_app(service, create_access_policy(args))
+    gc.collect()
+    gc.freeze()  # later collections then skip the compiler's many objects
+    gc.set_threshold(COLLECTION_THRESHOLD)
+    return app
 
 
 def create_access_policy(args: Namespace) -> "AccessPolicy":
