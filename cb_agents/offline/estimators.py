@@ -325,8 +325,9 @@ class PolicyEvaluator:
                 for pair in zip(columns, comparison.shrinkages, strict=True)
             ],
             intervals.WeightMoments.measure(
-                grouping.weight_rows(subtract_baseline(weights)),
+                subtract_baseline(weights),
                 self._get_residuals(batch, comparison.level),
+                grouping.row_weights,
             ),
             outcomes,
         )

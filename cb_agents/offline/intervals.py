@@ -90,10 +90,16 @@ class WeightMoments(NamedTuple):
     maxima: FloatArray  # max |w|
 
     @classmethod
-    def measure(cls, weights: FloatArray, residuals: FloatArray) -> "WeightMoments":
+    def measure(
+        cls, weights: FloatArray, residuals: FloatArray, row_weights: FloatArray | None = None
+    ) -> "WeightMoments":
+        """A row with the weight u counts as u rows, whose residuals have u times the variance."""
         parts = np.array([weights, -weights]).clip(0)
-        squares, errors = parts * parts, residuals * residuals
-        return cls(parts.sum(1), squares.sum(1), parts @ errors, squares @ errors, parts.max(1))
+        counted, errors = parts, residuals * residuals
+        if row_weights is not None:
+            counted, errors = parts * row_weights, errors * row_weights
+        squares = counted * parts
+        return cls(counted.sum(1), squares.sum(1), counted @ errors, squares @ errors, parts.max(1))
 
     def merge(self, other: "WeightMoments") -> "WeightMoments":
         sums = map(np.add, self[:-1], other[:-1])
@@ -139,7 +145,8 @@ def compute_weighted_margins(
         clusters, row_weights: those of the log.
     """
     margins = compute_margins(merge_clusters(terms, clusters, row_weights))
+    count = len(terms) if row_weights is None else row_weights.sum()
     if row_weights is not None:
-        weights = weights * (row_weights / row_weights.mean()).repeat(len(weights) // len(terms))
-    moments = WeightMoments.measure(weights, residuals)
-    return moments.widen_margins(margins, residual_sizes, ResidualTails.fit(residuals), len(terms))
+        row_weights = row_weights.repeat(len(weights) // len(terms))
+    moments = WeightMoments.measure(weights, residuals, row_weights)
+    return moments.widen_margins(margins, residual_sizes, ResidualTails.fit(residuals), count)

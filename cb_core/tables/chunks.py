@@ -112,15 +112,13 @@ def _split_at_row_ends(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
 
 def _find_row_end(data: bytes) -> int:
     """Return the offset after the last line end that is outside quotes, or 0 if there is none."""
-    line_end = b"\n" if b"\n" in data else b"\r"
-    last = end = data.rfind(line_end, 0, len(data) - (line_end == b"\r")) + 1
-    quote_count = data.count(b'"', 0, end)
-    for _ in range(MAX_QUOTED_LINES):
-        if quote_count % 2 == 0:
-            return end or last
-        start = data.rfind(line_end, 0, end - 1) + 1
-        quote_count, end = quote_count - data.count(b'"', start, end), start
-    return last
+    codes = np.frombuffer(data, np.uint8)
+    is_line_feed = codes == ord("\n")
+    is_end = is_line_feed.copy()
+    is_end[:-1] |= (codes[:-1] == ord("\r")) & ~is_line_feed[1:]
+    ends = np.flatnonzero(is_end)[-MAX_QUOTED_LINES:] + 1
+    is_unquoted = np.flatnonzero(codes == ord('"')).searchsorted(ends) % 2 == 0
+    return int((ends[is_unquoted] if is_unquoted.any() else ends).max(initial=0))
 
 
 class RowSample:

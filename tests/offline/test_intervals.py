@@ -3,7 +3,7 @@ import pytest
 from simulated_logs import compute_coverage, simulate_log
 
 from cb_agents import Log, estimate
-from cb_agents.offline import confidence_sequences
+from cb_agents.offline import confidence_sequences, intervals
 
 SEED_COUNT = 150
 
@@ -104,3 +104,15 @@ def test_anytime_interval_is_informative_on_the_reward_scale(baseline, truth):
     assert result.high - result.low > fixed.high - fixed.low
     with pytest.raises(ValueError, match="needs reward_range"):
         estimate(policy, scaled, anytime=True)
+
+
+def test_interval_covers_the_mean_of_heavy_tailed_rewards():
+    rng, hit_count = np.random.default_rng(0), 0
+    for _ in range(1000):
+        rewards, weights = rng.lognormal(0, 2, 1000), 2.0 * rng.integers(2, size=1000)
+        residuals = rewards - rewards.mean()
+        terms = rewards.mean() + weights * residuals
+        sizes = intervals.estimate_residual_sizes(residuals, np.ones(2))
+        down, up = intervals.compute_weighted_margins(terms, weights, residuals, sizes)
+        hit_count += -down < np.exp(2) - terms.mean() < up
+    assert 935 <= hit_count <= 985

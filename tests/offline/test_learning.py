@@ -11,10 +11,12 @@ from simulated_logs import (
     simulate_log,
     simulate_table,
 )
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.tree import DecisionTreeClassifier
 
 import cb_agents
 from cb_agents import Log, estimate, learn_policy, read_log
+from cb_agents.offline.forests import Forest
 from cb_agents.offline.reward_models import BilinearRegression, CrossFittedRewards
 
 
@@ -164,3 +166,82 @@ def test_warm_starts_match_actions_by_label():
         frame = simulate_table(len(labels), labels=labels)
         agent.warm_start(read_log(frame.assign(reward=frame["action"] == "push")))
     assert agent.mean_rewards(frame.iloc[0]) == pytest.approx([0, 1, 0], abs=0.05)
+
+
+def simulate_biased_log(seed):
+    """Action 0 is better everywhere, but action 1 is mostly taken where all rewards are high."""
+    rng = np.random.default_rng(seed)
+    contexts = rng.random((10_000, 1))
+    is_high = contexts > 0.8
+    actions, propensities = sample_actions(rng, np.where(is_high, [0.1, 0.9], [0.99, 0.01]))
+    rewards = rng.random(10_000) < 0.05 + 0.5 * is_high[:, 0] + 0.1 * (actions == 0)
+    return Log(contexts, actions, rewards, propensities)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_biased_log_gives_the_action_that_is_better_everywhere(seed):
+    log, agent = simulate_biased_log(seed), cb_agents.LinUCB(2)
+    agent.warm_start(log)
+    grid = np.linspace(0, 1, 50)[:, None]
+    assert learn_policy(log).policy.probabilities_batch(grid)[:, 0].all()
+    assert agent.probabilities_batch(grid)[:, 0].mean() > 0.8
+
+
+@pytest.mark.parametrize("policies", [None, "linear", "stumps"])
+def test_noise_gives_the_best_constant(policies):
+    rng = np.random.default_rng(0)
+    actions = rng.integers(3, size=1500)
+    rewards = rng.random(1500) < 0.3 + 0.2 * (actions == 2)
+    learned = learn_policy(Log(rng.normal(size=(1500, 5)), actions, rewards, "uniform"), policies)
+    assert repr(learned.policy) == "always action 2"
+    assert ("not shown to beat" in learned.estimate.note) == (policies is not None)
+
+
+@pytest.mark.parametrize(
+    ("policies", "select_rows"),
+    [
+        ("trees", lambda x: x[:, 1] * x[:, 3] > 0),
+        (None, lambda x: x[:, 0] * (x[:, 1] + x[:, 2]) > 0),
+    ],
+)
+def test_interactions_are_learned_and_saved(policies, select_rows, tmp_path):
+    rng = np.random.default_rng(0)
+    contexts, actions = rng.normal(size=(3000, 4)), rng.integers(2, size=3000)
+    learned = learn_policy(
+        Log(contexts, actions, actions == select_rows(contexts), "uniform"), policies
+    )
+    learned.policy.save(tmp_path / "policy.npz")
+    choices = cb_agents.load(tmp_path / "policy.npz").probabilities_batch(contexts).argmax(axis=1)
+    assert np.mean(choices == select_rows(contexts)) > 0.88
+
+
+def test_forest_predicts_as_scikit_learn_does(monkeypatch):
+    rng, regressors = np.random.default_rng(0), []
+    features, scores = rng.normal(size=(500, 3)), rng.normal(size=(500, 3))
+    fit = ExtraTreesRegressor.fit
+    monkeypatch.setattr(ExtraTreesRegressor, "fit", lambda *args: regressors.append(fit(*args)))
+    forest = Forest.fit(features, scores, np.arange(3))
+    expected = regressors[0].predict((features - forest.means) / forest.scales)
+    np.testing.assert_allclose(forest.predict_scores(features) / len(forest.roots), expected)
+
+
+def test_rules_are_few_and_readable():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "mens": rng.integers(2, size=4000),
+            "band": rng.choice(["1) $0 - $100", "2) $100 - $1,000"], 4000),
+            "history": rng.uniform(0, 1000, 4000),
+            "action": rng.choice(["mail", "none"], 4000),
+        }
+    )
+    is_responsive = (frame["mens"] == 1) & (frame["history"] > 300)
+    frame["reward"] = rng.random(4000) < 0.1 + 0.7 * (is_responsive == (frame["action"] == "mail"))
+    assert repr(learn_policy(read_log(frame, probability="uniform"), "trees").policy).split(
+        "\n"
+    ) == [
+        "a tree with 3 leaves:",
+        "  'none' if mens = 0",
+        "  'none' if mens = 1 and history ≤ 300",
+        "  'mail' if mens = 1 and history > 300",
+    ]

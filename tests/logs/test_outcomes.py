@@ -1,0 +1,56 @@
+import numpy as np
+import pandas as pd
+import pytest
+from simulated_logs import sample_actions
+
+from cb_agents import estimate, read_log
+
+ROW_COUNT = 4000
+
+
+def simulate_frame(seed, logger):
+    rng = np.random.default_rng(seed)
+    age, city = rng.normal(40, 10, ROW_COUNT), rng.choice(["Lima", "Oslo"], ROW_COUNT)
+    is_targeted = ((age > 42) & (city == "Oslo"))[:, None]
+    propensities = {
+        "uniform": np.full((ROW_COUNT, 3), 1 / 3),
+        "targeted": np.where(is_targeted, [0.9, 0.05, 0.05], [0.1, 0.45, 0.45]),
+        "withheld": np.where(is_targeted, [0, 0.5, 0.5], 1 / 3),
+        "deterministic": np.where(is_targeted, [1.0, 0, 0], [0, 1.0, 0]),
+    }[logger]
+    actions, logged = sample_actions(rng, propensities)
+    columns = {"age": age, "city": city, "action": actions, "probability": logged}
+    return rng, pd.DataFrame(columns | {"reward": rng.lognormal(size=ROW_COUNT)})
+
+
+@pytest.mark.parametrize("logger", ["uniform", "targeted"])
+def test_columns_that_depend_on_the_action_are_left_out(logger):
+    rng, frame = simulate_frame(0, logger)
+    is_first = (frame["action"] == 0).to_numpy()
+    outcomes = {
+        "opened": 1 * (rng.random(ROW_COUNT) < 0.1 + 0.3 * is_first),
+        "seconds": rng.normal(size=ROW_COUNT) + is_first,
+        "page": np.where(is_first & (rng.random(ROW_COUNT) < 0.5), "cart", "home"),
+        "delay": np.where(is_first, np.nan, rng.random(ROW_COUNT)),
+    }
+    log = read_log(frame.assign(**outcomes))
+    assert (list(log.raw_contexts), set(log.left_out_columns)) == (["age", "city"], set(outcomes))
+    assert "opened (an outcome: it depends on the randomized action)" in log.summary
+    assert estimate(0, log).reliable
+    assert "page" in read_log(frame.assign(**outcomes), keep="page").raw_contexts
+
+
+@pytest.mark.parametrize("logger", ["uniform", "targeted", "withheld", "deterministic"])
+def test_features_of_the_logging_policy_are_kept(logger):
+    for seed in range(10):
+        assert read_log(simulate_frame(seed, logger)[1]).left_out_columns == {}
+
+
+def test_features_are_kept_if_whole_users_were_randomized():
+    rng = np.random.default_rng(0)
+    users = pd.DataFrame(
+        {"user_id": range(60), "age": rng.random(60), "action": rng.integers(2, size=60)}
+    )
+    frame = users.loc[users.index.repeat(50)].assign(reward=rng.random(3000))
+    assert read_log(frame, probability="uniform").left_out_columns == {}
+    assert "age" in read_log(frame, probability="uniform", cluster=None).left_out_columns
