@@ -1,36 +1,42 @@
-"""Rank agents on a labeled table or an environment.
+"""Rank agents on labeled tables or environments.
 
 examples:
   cbgym compare data.csv --label species --agents linucb exp4 --seeds 5 --out results/
+  cbgym compare tables/ openml:61 --agents auto linucb squarecb
+  cbgym compare suite:bundled --jobs -1
   cbgym compare searches.csv --query search_id --label relevance
   cbgym compare houses.csv --label price --objective price
   cbgym compare articles.csv --label tags --slate-size 3
   cbgym compare cb/Linear-v0 --set n_actions=10 --agents auto linucb:alpha=0.3,ridge=5
 """
 
-import re
 import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from cb_agents.algorithms import env_adapter, registry
 from cb_agents.algorithms.env_adapter import Env
-from cb_agents.cli import options, policy_selection
-from cb_agents.evaluation import compare
+from cb_agents.cli import options, policy_selection, sources
+from cb_agents.evaluation import Comparison, compare
 from cb_agents.policies.named import POLICY_CLASS_NAMES
+from cb_core.atomic import write_atomically
 
 TABLE_OPTIONS = "label", "query", "ignore", "keep", "decimal", "encoding", "objective", "slate_size"
-TABLE_ENV_IDS = {
-    "query": "cb/Ranking-v0",
-    "objective": "cb/Regression-v0",
-    "slate_size": "cb/MultiLabel-v0",
-}  # by the option that selects it
-ENV_ID_PATTERN = re.compile(r"cb/.*|.*-v\d+")
+TABLE_NAMES = "runs.csv", "summary.csv"
+MAX_PLOTTED_ENVS = 30  # panels of regret.png
+
+Agents = dict[str, policy_selection.AgentSpecification]  # by label
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", help="a table (CSV, Parquet, JSON Lines or xlsx) or an environment id")
+    add(
+        "sources",
+        nargs="+",
+        metavar="SOURCE",
+        help="a table (CSV, Parquet, JSON Lines or xlsx), a directory of tables, openml:ID, an "
+        f"environment id, or {sources.SUITE_NAME} for every bundled environment",
+    )
     add("--label", metavar="COLUMN", help="the column of class labels (default: the last)")
     add("--query", metavar="COLUMN", help="rank: rows with one value here are a round's candidates")
     add("--objective", choices=("dose", "price"), help="the label is a number: choose a number")
@@ -64,43 +70,99 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         default="results",
         metavar="DIRECTORY",
-        help="the directory for runs.csv and regret.png (default: results)",
+        help="the directory for the tables and figures (default: results)",
     )
 
 
 def run_command(args: Namespace) -> None:
-    from cb_core.tables import write_table
-
-    table_path, figure_path = args.out / "runs.csv", args.out / "regret.png"
-    if table_path.resolve() == Path(args.source).resolve():
-        raise ValueError(f"the results would overwrite {args.source}; choose another --out")
     agents = {text: options.parse_agent(text) for text in args.agents or ()}
     for name, _ in agents.values():
         registry.get_constructor(name)  # reject an unknown name before a large file is read
-    env_label, env = _create_env(args)
-    agents = agents or {name: (name, {}) for name in _get_default_agents(env)}
+    sources_by_label = sources.expand_sources(args.sources)
+    for source in sources_by_label.values():
+        if Path(source).resolve() in [(args.out / name).resolve() for name in TABLE_NAMES]:
+            raise ValueError(f"the results would overwrite {source}; choose another --out")
+    comparison, errors = Comparison([], []), []
+    for label, source in sources_by_label.items():
+        try:
+            part = _compare_on_source(label, source, agents, args)
+        except (ValueError, TypeError, OSError) as error:
+            if len(sources_by_label) == 1:
+                raise
+            errors.append(f"{label}: {error}")
+            print(f"Skipped {errors[-1]}\n", flush=True)
+            continue
+        print(part, end="\n\n", flush=True)
+        comparison.results += part.results
+        comparison.failures += part.failures
+    if comparison.results:
+        _write_results(comparison, args)
+    if causes := [*errors, *comparison.failures]:
+        raise ValueError(f"not every run finished; {causes[0]}")
+
+
+def _compare_on_source(label: str, source: str, agents: Agents, args: Namespace) -> Comparison:
+    settings = {
+        name: getattr(args, name) for name in TABLE_OPTIONS if getattr(args, name) not in (None, [])
+    }
+    env = sources.create_env(source, args.horizon, settings | options.parse_settings(args.set))
     class_names = (args.policies,) if args.policies else policy_selection.get_class_names(env)
+    agents = agents or {name: (name, {}) for name in _get_default_agents(env)}
+    store = args.store
+    if sources.SUITE_NAME in args.sources:
+        store = store or args.out / "store"
+        if not (agents := _select_fitting_agents(agents, env, args.horizon, class_names)):
+            return Comparison([], [])
     agents = policy_selection.configure_agents(agents, env, args.horizon, class_names)
     uses_class = any(map(policy_selection.is_class_based, agents.values()))
     args.out.mkdir(parents=True, exist_ok=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"\S+ runs? failed")  # the ranking lists the failures
-        comparison = compare(
+        return compare(
             agents,
-            {env_label: env},
+            {label: env},
             args.horizon,
             args.seeds,
             policies=class_names[0] if uses_class else args.policies,  # a linear oracle is costly
             against=args.against,
             n_jobs=args.jobs,
-            store=args.store,
+            store=store,
         )
-    print(comparison)
-    write_table(comparison.to_frame(), table_path)
-    options.write_figure(comparison, figure_path, args.metric)
-    print(f"\nWrote {table_path} and {figure_path}")
-    if comparison.failures:
-        raise ValueError(f"not every run finished; {comparison.failures[0]}")
+
+
+def _select_fitting_agents(
+    agents: Agents, env: Env, horizon: int | None, class_names: tuple[str, ...]
+) -> Agents:
+    """Return the agents that can be constructed for `env`, and name the others."""
+    fitting = {}
+    for label, agent in agents.items():
+        try:
+            policy_selection.assign_policy_class(agent, env, horizon, class_names)
+        except (ValueError, TypeError) as error:
+            print(f"{label} does not run on {env_adapter.get_env_name(env)}: {error}", flush=True)
+        else:
+            fitting[label] = agent
+    return fitting
+
+
+def _write_results(comparison: Comparison, args: Namespace) -> None:
+    from cb_core.tables import write_table
+
+    paths = [args.out / name for name in TABLE_NAMES]
+    summary, env_count = comparison.summarize(), len({result.env for result in comparison.results})
+    write_table(comparison.to_frame(), paths[0])
+    write_table(summary.to_frame(), paths[1])
+    paths.append(args.out / "summary.tex")
+    with write_atomically(paths[-1]) as temporary_path:
+        temporary_path.write_text(summary.to_latex(), encoding="utf-8")
+    if env_count <= MAX_PLOTTED_ENVS:
+        paths.append(args.out / "regret.png")
+        options.write_figure(comparison, paths[-1], args.metric)
+    if env_count > 1:
+        print(f"{summary}\n")
+        paths += [args.out / "summary.pdf", args.out / "summary.png"]
+        options.save_figure(summary.plot, *paths[-2:])
+    print(f"Wrote {', '.join(map(str, paths[:-1]))} and {paths[-1]}")
 
 
 def _get_default_agents(env: Env) -> tuple[str, ...]:
@@ -110,24 +172,3 @@ def _get_default_agents(env: Env) -> tuple[str, ...]:
     if env_adapter.has_candidates(env) or not env_adapter.has_discrete_actions(env):
         return *regression_agents, "uniform"
     return *regression_agents, "exp4", "uniform"
-
-
-def _create_env(args: Namespace) -> tuple[str, Env]:
-    """Return the label and the environment that `args.source` names."""
-    settings = {
-        name: getattr(args, name) for name in TABLE_OPTIONS if getattr(args, name) not in (None, [])
-    }
-    settings |= options.parse_settings(args.set)
-    path = Path(args.source)
-    if path.exists() or not ENV_ID_PATTERN.fullmatch(args.source):
-        label, settings["data"] = path.name, path
-        env_ids = [env_id for name, env_id in TABLE_ENV_IDS.items() if name in settings]
-        if len(env_ids) > 1:
-            raise ValueError("pass at most one of --query, --objective and --slate-size")
-        env_id = env_ids[0] if env_ids else "cb/Classification-v0"
-    else:
-        label = env_id = args.source
-    env = env_adapter.resolve_env(env_id, args.horizon, **settings)
-    if "data" in settings and (summary := getattr(env.unwrapped, "summary", None)):
-        print(f"Read {settings['data']}: {summary}\n", flush=True)
-    return label, env

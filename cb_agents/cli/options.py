@@ -1,17 +1,23 @@
 """Options and output that several commands share."""
 
 import ast
+import functools
 import re
 from argparse import ArgumentParser
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from cb_agents.algorithms.registry import Settings
 from cb_agents.evaluation import Comparison
 from cb_core.atomic import write_atomically
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 KEYWORD_VALUES = {"true": True, "false": False, "none": None}
 FIGURE_DPI = 120
+PDF_SETTINGS: Any = {"pdf.fonttype": 42}  # publishers refuse the default Type 3 fonts
 
 
 def add_table_arguments(parser: ArgumentParser) -> None:
@@ -49,9 +55,15 @@ def parse_agent(text: str) -> tuple[str, Settings]:
 
 
 def write_figure(comparison: Comparison, path: Path, metric: str | None = None) -> None:
+    save_figure(functools.partial(comparison.plot, metric=metric), path)
+
+
+def save_figure(create_figure: Callable[[], "Figure"], *paths: Path) -> None:
+    """Write one figure, drawn without a display, in the format of each path's suffix."""
     import matplotlib
 
     matplotlib.use("agg")
-    figure = comparison.plot(metric=metric)
-    with write_atomically(path) as temporary_path:
-        figure.savefig(temporary_path, dpi=FIGURE_DPI, format=path.suffix[1:] or "png")
+    figure = create_figure()
+    for path in paths:
+        with write_atomically(path) as temporary_path, matplotlib.rc_context(PDF_SETTINGS):
+            figure.savefig(temporary_path, dpi=FIGURE_DPI, format=path.suffix[1:] or "png")

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from cb_agents.evaluation.formatting import format_table
-from cb_agents.evaluation.intervals import compute_half_width, format_interval
+from cb_agents.evaluation.intervals import format_interval
 from cb_agents.evaluation.result import Result
+from cb_agents.evaluation.summary import Summary, compute_scores, is_significantly_better
 from cb_core.arrays import FloatArray
 from cb_core.inputs import Array
 
@@ -66,6 +67,10 @@ class Comparison:
             for row, seed in enumerate(result.seeds)
         )
 
+    def summarize(self) -> Summary:
+        """Return each agent's mean rank, and its significant wins and losses, in one table."""
+        return Summary(self._group_by_env())
+
     def plot(
         self,
         axes: "Axes | Sequence[Axes] | Array | None" = None,
@@ -108,21 +113,19 @@ def _get_or_nan(values: FloatArray | None, index: int) -> float:
     return np.nan if values is None else values[index]
 
 
-def _compute_scores(result: Result) -> FloatArray:
-    """Return what ranks an agent, by seed: the mean reward per round, or minus the regret if an
-    adaptive adversary generated different rewards for each agent."""
-    if result.metadata.is_adaptive and result.regret is not None:
-        return -result.regret
-    return result.total_reward / result.horizon
-
-
 def _format_ranking(results: list[Result]) -> str:
-    ranked = sorted(results, key=lambda result: -_compute_scores(result).mean())
+    ranked = sorted(results, key=lambda result: -compute_scores(result).mean())
     best = ranked[0]
-    rows = [_format_row(rank, result, best.exact) for rank, result in enumerate(ranked, 1)]
+    rows = [_format_row(rank, result) for rank, result in enumerate(ranked, 1)]
     columns = {title: [row[title] for row in rows] for title in rows[0]}
     if best.regret is None:
         note = f"Regret is unknown, because {best.why_no_regret}."
+    elif any(map(_outperforms_comparator, ranked)):
+        reward = (best.regret + best.total_reward).mean() / best.horizon
+        note = (
+            f"Regret is against the best of {best.metadata.against}, which earns {reward:.3f} per "
+            "round. It is left out for an agent that earns more."
+        )
     else:
         note = f"Regret is {best.format_comparator()}."
     table = format_table(columns, left_aligned=("agent",))
@@ -130,10 +133,18 @@ def _format_ranking(results: list[Result]) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _format_row(rank: int, result: Result, is_exact: bool) -> dict[str, str]:
+def _outperforms_comparator(result: Result) -> bool:
+    """Against an adaptive adversary, a negative regret is shown, since it ranks the agents."""
+    return (
+        result.regret is not None and not result.metadata.is_adaptive and result.regret.mean() < 0
+    )
+
+
+def _format_row(rank: int, result: Result) -> dict[str, str]:
+    shows_regret = not _outperforms_comparator(result)
     regrets = {
-        "regret" if is_exact else "regret, at least": result.regret,
-        "at most": result.upper_regret,
+        "regret" if result.exact else "regret, at least": result.regret if shows_regret else None,
+        "at most": result.upper_regret if shows_regret else None,
         "pseudo-regret": result.pseudo_regret,
     }
     return {
@@ -160,17 +171,8 @@ def _format_significance(ranked: list[Result]) -> str:
         return ""
     if len(best.seeds) < 2:
         return "A significance test requires at least 2 seeds."
-    tied = [other.agent for other in others if not _is_significantly_better(best, other)]
+    tied = [other.agent for other in others if not is_significantly_better(best, other)]
     if not tied:
         return f"{best.agent} wins (paired t-test, 5% level)."
     agents = f"{', '.join([best.agent, *tied[:-1]])} and {tied[-1]}"
     return f"{agents} cannot be told apart (paired t-test, 5% level); use more seeds."
-
-
-def _is_significantly_better(result: Result, other: Result) -> bool:
-    """Apply a paired t-test over the common seeds, whose runs have the same rounds."""
-    _, rows, other_rows = np.intersect1d(
-        np.array(result.seeds), np.array(other.seeds), return_indices=True
-    )
-    differences = _compute_scores(result)[rows] - _compute_scores(other)[other_rows]
-    return len(differences) > 1 and bool(differences.mean() > compute_half_width(differences))

@@ -31,6 +31,9 @@ MIN_FINAL_REGRET_RATIO = 0.5  # to the peak regret; below it, the agent outperfo
 class Curves(Protocol):
     """The attributes of `Result` that a plot reads."""
 
+    @property
+    def metadata(self) -> Any: ...
+
     agent: str
     env: str
     exact: bool
@@ -76,9 +79,10 @@ class ResultLine(Line2D):
         rounds, curves = _select_curves(self.result, metric)
         mean, half_width = curves.mean(axis=0), compute_half_width(curves)
         self.set_data(rounds, mean)
-        band = ax.fill_between(
-            rounds, mean - half_width, mean + half_width, color=self.get_color(), alpha=0.2, lw=0
-        )
+        edges = np.array([mean - half_width, mean + half_width])
+        if metric == "reward" and self.result.metadata.reward_range is not None:
+            edges = edges.clip(*self.result.metadata.reward_range)
+        band = ax.fill_between(rounds, edges[0], edges[1], color=self.get_color(), alpha=0.2, lw=0)
         self._annotations = [band]
         if metric == "regret" and self.options.bound is not False:
             self._add_bounds(ax)

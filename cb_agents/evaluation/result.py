@@ -11,6 +11,7 @@ from cb_agents.evaluation.run import Run
 from cb_agents.logs.log import Log
 from cb_agents.policies.base import PolicyClass
 from cb_core.arrays import FloatArray, IntArray
+from cb_envs import BanditEnv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +31,7 @@ class RunMetadata(NamedTuple):
     action_count: int
     is_exact: bool
     is_adaptive: bool
+    reward_range: tuple[float, float] | None = None  # None if unknown; it is not stored
 
     @classmethod
     def from_env(
@@ -47,6 +49,7 @@ class RunMetadata(NamedTuple):
             env_adapter.get_action_count(env),
             is_exact=comparator is None or bool(comparator.exact),
             is_adaptive=getattr(env.unwrapped, "kind", None) == "adaptive",
+            reward_range=_get_reward_range(env),
         )
 
     def format_comparator(self) -> str:
@@ -182,7 +185,7 @@ class Result:
         return plot_result(self, ax, label or self.agent, PlotOptions(metric, bound, log))
 
     def format_comparator(self) -> str:
-        """Describe what `regret` is measured against."""
+        """Return a description of what `regret` is measured against."""
         if not self.metadata.against.endswith(CONSTANT_ACTIONS):
             return self.metadata.format_comparator()
         reward = (self.regret + self.total_reward).mean() / self.horizon
@@ -209,6 +212,14 @@ class Result:
             lines["bound"] = f"{self.bound:,.1f} {self.runs[0].bound_type}{note}"
         title = f"{self.agent} on {self.env}: {self.format_size()}"
         return "\n".join([title, *(f"  {name:<14}{text}" for name, text in lines.items())])
+
+
+def _get_reward_range(env: Env) -> tuple[float, float] | None:
+    """A wrapper, or another library's environment, may give any reward."""
+    while type(env) in env_adapter.PASS_THROUGH_WRAPPERS:
+        env = env.env  # type: ignore[attr-defined]
+    is_bundled = isinstance(env, BanditEnv)
+    return (0.0, float(env_adapter.get_slate_size(env) or 1)) if is_bundled else None
 
 
 def _get_final_values(curves: FloatArray | None) -> Curve:

@@ -121,7 +121,7 @@ def test_settings_are_python_literals_or_strings():
     ("command", "message"),
     [
         ("compare missing.csv", "missing.csv"),
-        ("compare .", "directory"),
+        ("compare . --label kind", "no column"),
         ("compare cb/Lineer-v0", "Linear"),
         ("compare cb/Sequence-v0", "contexts"),
         ("compare cb/Linear-v0 --set size=3", "size"),
