@@ -193,7 +193,7 @@ def measure_dashboard(services: Services, decision_count: int) -> Iterator[Row]:
             changes = {
                 "event_id": f"'{index:07}' || event_id",
                 "subject_id": f"'{index:07}' || subject_id",
-                "minute": f"minute - {(copy_count - index) * 129_600 // copy_count} + sequence % 130",
+                "minute": f"minute - {index * 129_600 // copy_count} + sequence % 130",
                 "position": "NULL",
             }
             columns = TABLES["decisions"][1]

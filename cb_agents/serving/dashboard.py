@@ -11,13 +11,13 @@ from cb_agents.reports.rendering import format_number, render_page
 from cb_agents.serving.preferences import describe_preferences, format_label, read_features
 from cb_agents.serving.records import ActionSpace, Arguments
 from cb_agents.serving.storage import reading, statistics
-from cb_agents.serving.storage.database import Row
 from cb_agents.serving.storage.totals import SECONDS_PER_MINUTE
 from cb_agents.serving.summary import read_stats
 from cb_agents.serving.worker import Worker
 
 CHART_MINUTE_COUNT = 90 * 24 * 60
-MAX_PERIOD_COUNT = 60
+MIN_PERIOD_COUNT, MAX_PERIOD_COUNT = 10, 60
+DECISIONS_PER_PERIOD = 200  # with fewer, the chart shows mostly noise
 SHARE_DECISION_COUNT = 5000  # the latest decisions, for the share of each action
 SAMPLE_REQUEST_COUNT = 300  # the latest requests, for the agent's preferences and feature names
 MAX_LISTED_ACTIONS, MAX_LISTED_NAMES = 12, 5
@@ -26,20 +26,27 @@ MAX_LAG_SECONDS = 30  # a longer learning lag gets a warning
 MIN_WARNING_COUNT = 20  # of decisions, before something that they all lack gets a warning
 
 
-class Series(NamedTuple):
-    """The mean reward of one group in each period."""
+class Period(NamedTuple):
+    """The mean reward of one group in the period that starts at `minute`."""
 
-    minutes: list[int]
-    means: list[float]
-    time_labels: tuple[str, str]
+    minute: int
+    is_holdout: bool
+    mean: float
+
+    @property
+    def time(self) -> str:
+        moment = datetime.datetime.fromtimestamp(self.minute * SECONDS_PER_MINUTE, datetime.UTC)
+        return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
 def render_dashboard(worker: Worker) -> str:
     """Return the page's HTML."""
     stats, trainer = read_stats(worker), worker.trainer
     replica, settings = trainer.replica, trainer.settings
+    period_count = int(stats["decision_count"]) // DECISIONS_PER_PERIOD
+    period_count = min(max(period_count, MIN_PERIOD_COUNT), MAX_PERIOD_COUNT)
     with worker.database.read() as transaction:
-        periods = statistics.read_period_totals(transaction, CHART_MINUTE_COUNT, MAX_PERIOD_COUNT)
+        periods = statistics.read_period_means(transaction, CHART_MINUTE_COUNT, period_count)
         recent_actions = statistics.read_recent_actions(transaction, SHARE_DECISION_COUNT)
         unrewarded_count = statistics.count_latest_unrewarded(transaction, SHARE_DECISION_COUNT)
         decisions = reading.read_recent_decisions(transaction, SAMPLE_REQUEST_COUNT)
@@ -54,7 +61,7 @@ def render_dashboard(worker: Worker) -> str:
         settings=settings,
         stats=stats,
         has_interval=math.isfinite(stats["lift_low"]),
-        series=[_create_series(periods, is_holdout) for is_holdout in (False, True)],
+        periods=list(map(Period._make, periods)),
         shares=_compute_shares(recent_actions, replica.deployment.action_space),
         share_count=len(recent_actions),
         preferences=describe_preferences(replica, requests) if has_learned else None,
@@ -64,21 +71,6 @@ def render_dashboard(worker: Worker) -> str:
             *_list_feature_warnings(requests, known_names if has_learned else None),
         ],
     )
-
-
-def _create_series(periods: Sequence[Row], is_holdout: bool) -> Series | None:
-    if not (rows := [row for row in periods if row.is_holdout == is_holdout]):
-        return None
-    return Series(
-        [row.minute for row in rows],
-        [row.reward_sum / row.decision_count for row in rows],
-        (_format_minute(rows[0].minute), _format_minute(rows[-1].minute)),
-    )
-
-
-def _format_minute(minute: int) -> str:
-    moment = datetime.datetime.fromtimestamp(minute * SECONDS_PER_MINUTE, datetime.UTC)
-    return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
 def _compute_shares(action_ids: Sequence[str], space: ActionSpace) -> list[tuple[str, float]]:

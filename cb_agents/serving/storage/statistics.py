@@ -53,10 +53,10 @@ def read_holdout_totals(transaction: Transaction, holdout: float, is_holdout: bo
     return np.array(list(map(tuple, rows)), np.float64).reshape(-1, 2)
 
 
-def read_period_totals(
+def read_period_means(
     transaction: Transaction, max_minute_count: int, max_period_count: int
 ) -> list[Row]:
-    """Return `minute, is_holdout, decision_count, reward_sum` of the latest equal periods."""
+    """Return the first minute, `is_holdout` and the mean reward of the latest equal periods."""
     first, last = transaction.execute(
         """SELECT (SELECT min(minute) FROM {minute_totals} WHERE decision_count > 0),
             (SELECT max(minute) FROM {minute_totals} WHERE decision_count > 0)"""
@@ -65,8 +65,7 @@ def read_period_totals(
         return []
     first = max(first, last - max_minute_count + 1)
     rows = transaction.execute(
-        """SELECT :first + period * :length AS minute, is_holdout,
-            CAST(sum(decision_count) AS BIGINT) AS decision_count, sum(reward_sum) AS reward_sum
+        """SELECT :first + period * :length, is_holdout, sum(reward_sum) / sum(decision_count)
         FROM (
             SELECT (minute - :first) / :length AS period, is_holdout, decision_count, reward_sum
             FROM {minute_totals} WHERE minute >= :first AND decision_count > 0
