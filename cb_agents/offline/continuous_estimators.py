@@ -33,6 +33,7 @@ from cb_core.arrays import BoolArray, FloatArray
 from cb_core.validation import validate_positive_number
 
 BIN_COUNT_FACTOR = 1.2  # the reward model has this × rows^(1/5) bins
+SMOOTHING_NOTE = "kernel-smoothed with bandwidth"
 EDGE_ROW_COUNT = 8  # an action may exceed the logged range by the span of this many outermost rows
 
 
@@ -124,7 +125,7 @@ class ContinuousEvaluator(VariantEvaluator[TargetActions]):
             variants = {ROBUST: terms, "extrapolated": extrapolated}
             if choice.has_distinct_sides:
                 variants |= zip(("below", "above"), map(create_terms, side_weights), strict=True)
-            note = f"kernel-smoothed with bandwidth={choice.bandwidth:.3g}"
+            note = f"{SMOOTHING_NOTE}={choice.bandwidth:.3g}"
         variants[ESTIMATE] = variants[ROBUST]
         if self._method in ("ips", "dm"):
             values = weights * log.rewards if self._method == "ips" else direct

@@ -34,6 +34,8 @@ class SlateSupportChecker:
         reports = [report._replace(note="") for report in reports]
         if note:
             note = note if weighting == "slate" else f"at position {worst + 1}, {note}"
+            if log.slate_probabilities is None and worst > 0 and reports[worst].missing_mass:
+                note += " (if the propensities are conditional on earlier positions, pass slate=)"
             reports[worst] = reports[worst]._replace(note=note)
         if is_missing.any():
             share = np.average(is_missing.any(axis=1), weights=log.rounds.weights)

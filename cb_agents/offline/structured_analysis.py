@@ -11,6 +11,12 @@ from cb_agents.logs.slate_log import SlateLog
 from cb_agents.offline.estimators import LOGGING_POLICY
 from cb_agents.offline.findings import LOGGING_POLICY_NAME, Findings, PolicyResult
 from cb_agents.offline.structured import EvaluatorOptions, StructuredEvaluator, StructuredLog
+from cb_agents.offline.structured_insights import (
+    collect_method_notes,
+    describe_choices,
+    format_slate,
+    round_actions,
+)
 from cb_agents.offline.variant_evaluator import count_integer_contexts
 from cb_core.validation import format_value
 
@@ -35,20 +41,30 @@ def analyze_structured_log(
     Returns:
         The findings, and the agent unless the log is too short or a constant policy is better.
     """
-    options, is_slate_log = EvaluatorOptions(method, None, reward_range), isinstance(log, SlateLog)
+    findings, agent = _compare_policies(log, baseline, EvaluatorOptions(method, None, reward_range))
+    collect_method_notes(findings)
+    return findings, agent
+
+
+def _compare_policies(
+    log: StructuredLog, baseline: str, options: EvaluatorOptions
+) -> tuple[Findings, SlateAgent | ContinuousAgent | None]:
+    is_slate_log = isinstance(log, SlateLog)
     baseline_policy = _parse_baseline(baseline, is_slate_log)
 
     def evaluate_policy(evaluator: StructuredEvaluator, policy: object) -> PolicyResult:
         return PolicyResult(evaluator.evaluate(policy), evaluator.evaluate(policy, baseline_policy))
 
     constants = {} if isinstance(log, SlateLog) else _list_constant_actions(log)
-    baseline_name = LOGGING_POLICY_NAME if baseline == LOGGING_POLICY else f"always {baseline}"
+    baseline_name = (
+        LOGGING_POLICY_NAME if baseline == LOGGING_POLICY else _name_constant(baseline_policy)
+    )
     policies = {LOGGING_POLICY_NAME: LOGGING_POLICY, **constants, baseline_name: baseline_policy}
     evaluator = options.create_evaluator(log)
     findings = Findings(
         log.summary,
         len(log),
-        method,
+        options.method,
         baseline_name,
         {name: evaluate_policy(evaluator, policy) for name, policy in policies.items()},
         unit="slate" if is_slate_log else "decision",
@@ -64,19 +80,28 @@ def analyze_structured_log(
     evaluator = options.create_evaluator(holdout)
     findings.results[LEARNED_POLICY_NAME] = evaluate_policy(evaluator, agent)
     findings.learned_name, findings.holdout_count = LEARNED_POLICY_NAME, len(holdout)
-    findings.description = f"A {type(agent).__name__} warm-started on {len(training):,} rows"
+    findings.description = (
+        f"A {type(agent).__name__} warm-started on {len(training):,} {findings.unit}s"
+    )
+    shuffled = holdout[holdout.compute_shuffled_order()]
+    describe_choices(findings, shuffled, evaluator.get_target(agent).actions)
     if (best := _select_constant(training, constants, options)) is None:
         return findings, agent
     name, constant = best
     constant_result = evaluate_policy(evaluator, constant)
     findings.results.setdefault(name, constant_result)
-    findings.constant_names, findings.best_constant_name = list(constants or [name]), name
+    findings.constant_names, findings.best_constant_name = list(constants), name
     findings.personalization = evaluator.evaluate(agent, constant)
     if findings.personalization.value > 0 or not constant_result.value.reliable:
         return findings, agent
+    del findings.results[LEARNED_POLICY_NAME]  # after the constant, whose name then wins the tie
     findings.results[LEARNED_POLICY_NAME], findings.description = constant_result, name
-    findings.is_personalized = False
+    findings.is_personalized, findings.segments = False, {}
     return findings, None
+
+
+def _name_constant(action: object) -> str:
+    return f"always {format_slate(action) if isinstance(action, list) else format(action, '.10g')}"
 
 
 def _parse_baseline(baseline: str, is_slate_log: bool) -> object:
@@ -108,8 +133,8 @@ def _list_constant_actions(log: ContinuousLog) -> dict[str, float]:
     """Return round numbers that span the logged actions, by their names in the results."""
     actions = np.quantile(log.actions, CONSTANT_QUANTILES)
     span = np.ptp(actions) or np.ptp(log.action_range)
-    rounded = actions.round(1 - int(np.floor(np.log10(span)))).clip(*log.action_range)
-    return {f"always {action:.10g}": action for action in rounded.tolist()}
+    rounded = round_actions(actions, float(span)).clip(*log.action_range)
+    return {_name_constant(action): action for action in rounded.tolist()}
 
 
 def _select_constant(
@@ -118,7 +143,7 @@ def _select_constant(
     """Return the name and the action of the best constant policy, if the log allows one."""
     if isinstance(log, SlateLog):
         slate = _find_best_slate(log)
-        return None if slate is None else (f"always {', '.join(slate)}", slate)
+        return None if slate is None else (_name_constant(slate), slate)
     evaluator = options.create_evaluator(log)
     return max(constants.items(), key=lambda entry: evaluator.evaluate(entry[1]).low)
 

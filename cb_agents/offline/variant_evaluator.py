@@ -83,18 +83,22 @@ class VariantEvaluator(ABC, Generic[Target]):
     @abstractmethod
     def _apply_policy(self, name: str, policy: object) -> Target: ...
 
+    def get_target(self, policy: object, name: str = "policy") -> Target:
+        """Return what `policy` does in each row of the shuffled log. It is applied only once."""
+        if id(policy) not in self._targets:
+            self._targets[id(policy)] = policy, self._apply_policy(name, policy)
+        return self._targets[id(policy)][1]
+
     def _list_targets(self, policy: object, baseline: object) -> list[Target | None]:
-        """Apply each policy, unless an earlier call did. The logging policy gives None."""
+        """Return the target of each policy; None for the logging policy."""
         targets: list[Target | None] = []
         for name, entry in [("policy", policy), ("baseline", baseline)][
             : 1 + (baseline is not None)
         ]:
             if isinstance(entry, str) and entry == LOGGING_POLICY:
                 targets.append(None)
-                continue
-            if id(entry) not in self._targets:
-                self._targets[id(entry)] = entry, self._apply_policy(name, entry)
-            targets.append(self._targets[id(entry)][1])
+            else:
+                targets.append(self.get_target(entry, name))
         return targets
 
     def _compute_mean(self, values: Array) -> FloatArray:

@@ -28,7 +28,8 @@ def test_personalized_prices(run_estimate, tmp_path):
     table["reward"] = 1 - abs(table["action"] - np.where(table["plan"] == "pro", 40, 10)) / 40
     output, report = run_estimate(table, "--density uniform --baseline 25")
     assert "always 25" in output
-    assert "the learned policy" in report
+    assert "By plan" in report
+    assert report.count("kernel-smoothed") == 1
     agent = cb_agents.load(tmp_path / "policy.npz")
     assert agent.best_action({"plan": "basic"}) < 20 < 30 < agent.best_action({"plan": "pro"})
 
@@ -43,5 +44,5 @@ def test_best_constant_slate(run_estimate, option):
     table = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
     table["reward"] = 1 * clicks.ravel()
     output, report = run_estimate(table, f"--probability uniform --position position {option}")
-    assert "always b, d" in output
+    assert "always [b, d]" in output
     assert "per slate" in report
