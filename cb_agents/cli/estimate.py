@@ -29,6 +29,7 @@ from cb_agents.policies.named import POLICY_CLASS_NAMES
 from cb_core.atomic import FilePath, write_atomically
 
 TEXT_WIDTH = 100
+MIN_EXACT_AGREEMENT = 0.9995  # from which rules are the policy itself
 STRUCTURE_OPTIONS = "position", "slate", "density"
 TABLE_OPTIONS = "target", "ignore", "keep", *STRUCTURE_OPTIONS
 
@@ -116,9 +117,7 @@ def run_command(args: Namespace) -> None:
     for note in findings.notes:
         print(textwrap.fill(note, TEXT_WIDTH))
     if findings.description:
-        print("\nThe learned policy, evaluated on rows that it was not fitted on:")
-        for line in findings.description.splitlines():
-            print(textwrap.fill(line, TEXT_WIDTH, initial_indent="  ", subsequent_indent="    "))
+        print(_format_policy(findings))
     print(f"\n{textwrap.fill(format_headline(findings, args.reward), TEXT_WIDTH)}")
     _write_outputs(findings, policy, location.rpartition("/")[2], args)
 
@@ -175,6 +174,19 @@ def _analyze_log(
         )
     _refuse_options(args, ("target", "anytime", "policies"), "a log of single actions")
     return analyze_structured_log(log, args.method, args.baseline, args.reward_range)
+
+
+def _format_policy(findings: Findings) -> str:
+    """Return the learned policy's description, or its summary as rules if that is long."""
+    title, lines = "The learned policy", findings.description.splitlines()
+    if len(findings.rules) > 1 and findings.rule_agreement < MIN_EXACT_AGREEMENT:
+        title += f", as rules that match {findings.rule_agreement:.0%} of its decisions"
+        lines = [f"{rule.action!r} if {' and '.join(rule.conditions)}" for rule in findings.rules]
+    lines = [
+        textwrap.fill(line, TEXT_WIDTH, initial_indent="  ", subsequent_indent="    ")
+        for line in lines
+    ]
+    return "\n".join([f"\n{title}:", *lines])
 
 
 def _format_results(results: dict[str, PolicyResult]) -> str:

@@ -5,12 +5,14 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 from cb_agents.algorithms.loading import load
 from cb_agents.offline.learned_policies import LearnedPolicy
+from cb_core.inputs import Table
 
-MAX_LISTED_ACTIONS = 10
+MAX_LISTED_NAMES = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,5 +41,28 @@ def run_command(args: Namespace) -> None:
     tables.write_table(output, args.out)
     counts = [f"{action} ({count:,})" for action, count in actions.value_counts().items()]
     print(*table.attrs["notes"], sep="\n", end="\n" * bool(table.attrs["notes"]))
+    for line in _describe_unfamiliar_cells(policy, table):
+        print(line)
     print(f"Wrote {len(table):,} rows to {args.out}")
-    print(f"column {actions.name!r}: {tables.format_names(counts, MAX_LISTED_ACTIONS)}")
+    print(f"column {actions.name!r}: {tables.format_names(counts, MAX_LISTED_NAMES)}")
+
+
+def _describe_unfamiliar_cells(policy: LearnedPolicy, table: Table) -> Iterator[str]:
+    """Yield a line for each column with empty cells, or with categories that are new."""
+    from cb_core import tables
+
+    features = set() if policy.encoder is None else set(policy.encoder.feature_names)
+    for name in dict.fromkeys(policy.required_names):
+        if tables.has_column(table, name):
+            cells = tables.convert_column(tables.get_column(table, name), "categorical").tolist()
+            if empty_count := cells.count(None):
+                yield f"column {name!r} is empty in {empty_count:,} rows"
+            if any(feature.startswith(f"{name}=") for feature in features):
+                others = sorted(
+                    cell
+                    for cell in set(map(str, filter(None, cells)))
+                    if f"{name}={cell}" not in features
+                )
+                if others:
+                    listed = tables.format_names(others, MAX_LISTED_NAMES)
+                    yield f"column {name!r} has new or rare categories: {listed}"

@@ -4,9 +4,10 @@ import copy
 import enum
 import operator
 import pickle
+import struct
 from array import array
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
 
@@ -28,6 +29,8 @@ from cb_core.validation import format_value
 
 MAX_HINT_COUNT = 2**20  # bounds the cache that finds a candidate without serializing it
 ENCODED_ROW_WIDTH = 16  # assumed, to size the batches in which a pool is encoded
+
+Item = TypeVar("Item")
 
 
 class Form(enum.Enum):
@@ -68,7 +71,7 @@ class CandidatePool:
             hints.clear()
         keys = ids or (values if form in (Form.MATRIX, Form.SPARSE) else list(map(id, values)))
         codes: list[Any] = list(map(hints.get, keys))
-        if None not in codes and _are_equal(list(map(self.values.__getitem__, codes)), values):
+        if None not in codes and _are_equal(_take_items(self.values, codes), values):
             return codes
         for index, (code, value) in enumerate(zip(codes, values, strict=True)):
             if code is None or not _are_equal([self.values[code]], [value]):
@@ -91,16 +94,16 @@ class CandidatePool:
     def create_entry(self, codes: list[int]) -> Candidates:
         """Return candidates of one form, in the kind of container that they were given in."""
         form = self.forms[codes[0]]
-        ids, values = map(self.ids.__getitem__, codes), list(map(self.values.__getitem__, codes))
+        ids, values = _take_items(self.ids, codes), _take_items(self.values, codes)
         match form:
             case Form.MAPPING:
                 return dict(zip(ids, values, strict=True))
             case Form.IDS:
-                return list(ids)
+                return ids
             case Form.FRAME:
                 import pandas as pd
 
-                return pd.DataFrame(values, index=list(ids))
+                return pd.DataFrame(values, index=ids)
             case Form.MATRIX:
                 if len(set(map(len, values))) > 1:
                     raise ValueError("the candidates of all rows must have the same width")
@@ -153,7 +156,7 @@ class PooledCandidates(Sequence[Candidates]):
                     f"them in actions=, not {format_value(entry)}"
                 )
             row_codes = self.pool.add_candidates(entry)
-            codes.fromlist(row_codes)
+            codes.frombytes(struct.pack(f"{len(row_codes)}i", *row_codes))  # faster than extend
             counts.append(len(row_codes))
         self.pool.release_lookup_tables()
         self._codes, self.counts = np.asarray(codes), np.array(counts, np.int64)
@@ -185,7 +188,7 @@ class PooledCandidates(Sequence[Candidates]):
         return self._codes[self._starts[row] : self._starts[row] + self.counts[row]].tolist()
 
     def get_ids(self, row: int) -> list[ActionId] | None:
-        ids = list(map(self.pool.ids.__getitem__, self._get_row_codes(row)))
+        ids = _take_items(self.pool.ids, self._get_row_codes(row))
         return None if ids[0] is None else ids
 
     def get_codes(self, indices: IntArray | None = None) -> IntArray:
@@ -257,6 +260,10 @@ def _join_sparse_rows(rows: list[tuple[int, bytes, bytes]]) -> Candidates:
     indices = np.frombuffer(bytearray().join(index_parts), np.int64)
     values = np.frombuffer(bytearray().join(value_parts))
     return csr_matrix((values, indices, offsets), (len(rows), max(widths)))
+
+
+def _take_items(items: list[Item], indices: list[int]) -> list[Item]:
+    return [items[index] for index in indices]
 
 
 def _are_equal(stored: list[object], given: list[object]) -> bool:

@@ -98,6 +98,8 @@ class Log:
         clusters: an id for each row, equal where rows are not independent, such as a user's; None
             if all are independent. "auto" looks for a repeating id of users in the contexts.
         weights: how many decisions each row stands for, if the log was subsampled.
+        args, options: those of a `SlateLog` or a `ContinuousLog`, which is returned instead if
+            the actions are slates or continuous.
 
     Attributes:
         raw_contexts: the contexts as given.
@@ -403,13 +405,13 @@ class Log:
         return take_feature_rows(self.encoding.context_rows, self.source_rows)
 
     def get_action_rows(self, actions: IntArray) -> FeatureRows:
-        """Return the features of one action of each row: its candidate's, or its index."""
+        """Return the features of each row's entry of `actions`: its candidate's, or its index."""
         if self.candidates is None:
             return encode_categories(actions)
         return take_feature_rows(self.encoding.candidate_rows, self.get_candidate_codes(actions))
 
     def get_candidate_codes(self, indices: IntArray | None = None) -> IntArray:
-        """Return the rows in `encoding.candidate_rows` of all candidates, or of one in each row."""
+        """Return the rows in `encoding.candidate_rows` of all candidates, or those at `indices`."""
         if isinstance(self.candidates, PooledCandidates):
             return self.candidates.get_codes(indices)
         starts = self.source_rows * self.candidates.shape[1]
@@ -442,7 +444,7 @@ class Log:
         return np.full(len(self), self.n_actions)
 
     def get_availability(self, rows: slice) -> BoolArray:
-        """Return rows × actions, False where an action is masked or beyond the candidates."""
+        """Return `rows` × actions, False where an action is masked or beyond the candidates."""
         is_available = np.ones((len(self.rewards[rows]), self.n_actions), bool)
         if self.candidates is not None:
             counts = count_candidates(self.candidates[rows])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,8 @@ MAX_COINCIDENCE_PROBABILITY = 1e-9  # that a column implies the reward by chance
 QUANTILES = 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99  # at which a numeric column is split
 MAX_TESTED_CATEGORIES = 16  # the most frequent ones of a column
 PROPENSITY_TOLERANCE = 0.1  # relative error allowed in propensities that vary with the context
+MAX_SUSPECT_COUNT = 3  # columns, closest to the reward, that are also tested within segments
+MAX_SEGMENTING_COLUMNS, MAX_SEGMENTED_ACTIONS = 30, 100
 MIN_PROPENSITY = 1e-50
 DEPENDENCE_REASON = "an outcome: it depends on the randomized action"
 LEAK_REASON = "an outcome: non-zero only where the reward is"
@@ -32,7 +35,9 @@ def find_outcome_columns(
     reasons = dict.fromkeys(_find_leaking_columns(features, actions, rewards), LEAK_REASON)
     if propensities is not None and features.shape[1]:
         rows = find_independent_rows(clusters, actions, propensities)
-        names = _find_dependent_columns(features.iloc[rows], actions[rows], propensities[rows])
+        names = _find_dependent_columns(
+            features.iloc[rows], actions[rows], rewards[rows], propensities[rows]
+        )
         reasons |= dict.fromkeys(names, DEPENDENCE_REASON)
     return reasons
 
@@ -54,37 +59,75 @@ def _find_leaking_columns(features: Table, actions: IntArray, rewards: FloatArra
             yield name
 
 
-def _find_dependent_columns(
-    features: Table, actions: IntArray, propensities: FloatArray
-) -> Iterator[str]:
-    """Yield the columns with a range of values in which some action is too frequent.
+class _Partition(NamedTuple):
+    """A column's values in bins."""
 
-    In any set of rows that was fixed before the decisions, an action's inverse propensities sum
-    to at most the number of rows, in expectation. Missing support only lowers that sum, so the
-    test is one-sided, and does not mistake a gap in the support for an outcome.
+    codes: IntArray  # of each row
+    regions: FloatArray  # regions × bins: the unions of bins that are tested
+
+    def compute_explained_variance(self, rewards: FloatArray) -> float:
+        sums = np.bincount(self.codes, rewards - rewards.mean())
+        return float(np.sum(sums**2 / np.bincount(self.codes).clip(1)))
+
+
+class _BalanceTest:
+    """Tests whether some action is too frequent in a set of rows.
+
+    In any set that was fixed before the decisions, an action's inverse propensities sum to at most
+    the number of rows, in expectation. Missing support only lowers that sum, so the test is
+    one-sided, and does not mistake a gap in the support for an outcome.
     """
-    weights, actions = (
-        1 / propensities.clip(MIN_PROPENSITY),
-        np.unique(actions, return_inverse=True)[1],
-    )
-    action_count = int(actions.max()) + 1
-    totals = np.bincount(actions, weights)
-    is_constant = np.allclose(weights, (totals / np.bincount(actions))[actions])
-    weights /= (totals / len(actions)).clip(1)[actions] * (
-        1 if is_constant else 1 + PROPENSITY_TOLERANCE
-    )
-    for name, column in features.items():
-        codes, regions = _split_column(column)
-        cells, shape = codes * action_count + actions, (regions.shape[1], action_count)
-        sums, squares = (
-            regions @ np.bincount(cells, values, math.prod(shape)).reshape(shape)
-            for values in (weights, weights**2)
+
+    def __init__(self, actions: IntArray, propensities: FloatArray) -> None:
+        self._actions = actions = np.unique(actions, return_inverse=True)[1]
+        self.action_count = int(actions.max()) + 1
+        weights = 1 / propensities.clip(MIN_PROPENSITY)
+        totals = np.bincount(actions, weights)
+        is_constant = np.allclose(weights, (totals / np.bincount(actions))[actions])
+        tolerance = 0 if is_constant else PROPENSITY_TOLERANCE
+        self._weights = weights / (totals / len(actions)).clip(1)[actions] / (1 + tolerance)
+
+    def is_rejected(self, first: _Partition, second: _Partition, level: float) -> bool:
+        """Test every intersection of a region of `first` with one of `second`."""
+        shape = self.action_count, first.regions.shape[1], second.regions.shape[1]
+        cells = np.ravel_multi_index((self._actions, first.codes, second.codes), shape)
+        counts, sums, squares = (
+            first.regions
+            @ np.bincount(cells, values, math.prod(shape)).reshape(shape)
+            @ second.regions.T
+            for values in (None, self._weights, self._weights**2)
         )
-        sizes = (regions @ np.bincount(codes, minlength=regions.shape[1]))[:, None]
-        # The larger of two estimates: the observed one, and the one if the column is a feature.
+        sizes = counts.sum(axis=0)
+        # The larger of two estimates: the observed one, and the one if the set was fixed.
         variances = np.maximum(squares - 2 * sums + sizes, squares - sums).clip(1)
-        level = FALSE_DETECTION_RATE / (features.shape[1] * sums.size)
-        if ((sums - sizes) / np.sqrt(variances)).max() > -NormalDist().inv_cdf(level):
+        return ((sums - sizes) / np.sqrt(variances)).max() > -NormalDist().inv_cdf(
+            level / sums.size
+        )
+
+
+def _find_dependent_columns(
+    features: Table, actions: IntArray, rewards: FloatArray, propensities: FloatArray
+) -> Iterator[str]:
+    """Yield the columns that depend on the action, overall or within segments of another column.
+
+    A dependence within segments does not tell which of the two columns is the outcome. It is taken
+    to be the one that explains more of the reward.
+    """
+    test, level = _BalanceTest(actions, propensities), FALSE_DETECTION_RATE / 2
+    all_rows, partitions = _Partition(np.zeros(len(actions), np.int64), np.ones((1, 1))), {}
+    for name, column in features.items():
+        partition = _Partition(*_split_column(column))
+        if test.is_rejected(partition, all_rows, level / features.shape[1]):
+            yield name
+        elif test.action_count <= MAX_SEGMENTED_ACTIONS:
+            partitions[name] = partition
+    names = sorted(
+        partitions, key=lambda name: (-partitions[name].compute_explained_variance(rewards), name)
+    )
+    for rank, name in enumerate(names[:MAX_SUSPECT_COUNT], 1):
+        others = [partitions[other] for other in names[rank:][:MAX_SEGMENTING_COLUMNS]]
+        pair_level = level / MAX_SUSPECT_COUNT / max(len(others), 1)
+        if any(test.is_rejected(partitions[name], other, pair_level) for other in others):
             yield name
 
 

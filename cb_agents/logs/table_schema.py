@@ -75,6 +75,13 @@ class TableSchema:
         from cb_core import tables
 
         self._roles = roles
+        for role, name in ("action", roles.action), ("reward", roles.reward):
+            try:
+                tables.find_column(frame, name)
+            except ValueError as error:
+                raise ValueError(
+                    f"{error}; name the {role} column with {role}= or --{role}"
+                ) from None
         action_summary = self._infer_actions(tables.get_column(frame, roles.action), action_counts)
         actions, rewards = self._parse_actions(frame), self._parse_rewards(frame)
         self._excluded = [roles.action, roles.reward, *_list_names(roles.ignore)]
@@ -105,6 +112,8 @@ class TableSchema:
             log.unused_columns = (
                 unused if log.unused_columns is None else unused.join(log.unused_columns)
             )
+        if log.encoding.id_name in self._features.details:
+            self._features.details[log.encoding.id_name] = "only as the cluster"
         log.left_out_columns = self._features.dropped
         lines = [
             f"{log.describe_size(row_count or len(log))}: {action_summary}",

@@ -68,7 +68,6 @@ def analyze_log(
     baseline_name = LOGGING_POLICY_NAME if baseline == LOGGING_POLICY else f"always {baseline}"
     findings = Findings(log.summary, stream.row_count, method, baseline_name, results)
     findings.constant_names, findings.left_out_columns = list(constants), log.left_out_columns
-    findings.action_count = log.n_actions
     if constants and len(np.unique(log.actions)) > len(constants):
         findings.notes.append(
             f"Only {len(constants)} of the {log.n_actions:,} actions are listed: the most "
@@ -82,7 +81,8 @@ def analyze_log(
     if search is None:
         return findings, None
     policy = _add_learned_policy(findings, search, baseline)
-    return findings, None if search.compare(policy, LOGGING_POLICY).high < 0 else policy
+    is_inferior = search.compare(search.select_policy().policy, LOGGING_POLICY).high < 0
+    return findings, None if is_inferior else policy
 
 
 def _evaluate_policies(
@@ -142,18 +142,32 @@ def _list_other_policies(log: Log, options: AnalysisOptions) -> dict[str, AnyPol
     )
 
 
+def _rank_estimate(estimate: Estimate) -> tuple[bool, float]:
+    """Return a sort key: about one standard error below the estimate, if there is one."""
+    return estimate.reliable, estimate.low + (estimate.value if estimate.reliable else 0)
+
+
 def _add_learned_policy(findings: Findings, search: PolicySearch, baseline: str) -> LearnedPolicy:
     policy, constant = search.select_policy().policy, search.select_constant().policy
     result = PolicyResult(search.compare(policy), search.compare(policy, baseline))
-    findings.results[LEARNED_POLICY_NAME] = result
-    findings.learned_name, findings.description = LEARNED_POLICY_NAME, repr(policy)
     findings.holdout_count, findings.is_personalized = search.holdout_count, policy is not constant
-    log = search.evaluator.shuffled_log
-    findings.best_constant_name = CONTEXT_FREE_NAME
-    if log.candidates is None:
-        findings.best_constant_name = f"always {log.labels[_get_action(constant)]}"
     if search.personalized is not None:
         findings.personalization = search.compare(search.personalized.policy, constant)
+    log, findings.best_constant_name = search.evaluator.shuffled_log, CONTEXT_FREE_NAME
+    if log.candidates is None:
+        findings.best_constant_name = name = f"always {log.labels[_get_action(constant)]}"
+        if not findings.is_personalized:  # all rows select and evaluate a constant better
+            if not result.lift.low > 0:
+                name = max(
+                    findings.constant_names, key=lambda n: _rank_estimate(findings.results[n].value)
+                )
+                policy = search.training.fit_constant(
+                    log.labels.index(name.removeprefix("always "))
+                ).policy
+                findings.best_constant_name, findings.selection_count = name, log.n_actions
+            result = findings.results[name]
+    findings.results[LEARNED_POLICY_NAME] = result
+    findings.learned_name, findings.description = LEARNED_POLICY_NAME, repr(policy)
     choices = insights.name_choices(log, choose_actions(policy, log))
     if choices is not None and findings.is_personalized:
         findings.rules, findings.rule_agreement = insights.extract_rules(policy, log, choices)

@@ -46,7 +46,8 @@ class Findings:
         learned_name, description: the policy that was fitted, and its text.
         holdout_count: the rows that it was evaluated on.
         is_personalized: False if that policy is `best_constant_name`.
-        action_count: of the log.
+        selection_count: among how many actions that constant was selected on the rows that
+            evaluate it.
         constant_names: the policies that always take one action.
         personalization: the lift of the best personalized policy that was found over the best
             constant action, `best_constant_name`.
@@ -67,7 +68,7 @@ class Findings:
     description: str = ""
     holdout_count: int | None = None
     is_personalized: bool = True
-    action_count: int | None = None
+    selection_count: int = 1
     constant_names: list[str] = field(default_factory=list)
     best_constant_name: str | None = None
     personalization: Estimate | None = None

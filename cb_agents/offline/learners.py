@@ -36,7 +36,7 @@ MAX_TREE_ACTIONS = 32  # the best ones, among which trees choose
 MAX_TREE_ELEMENTS = 2**22  # rows × features and actions; further rows are not used for trees
 MIN_TREE_ROWS = 10_000
 MAX_TABULAR_CELLS_PER_ROW = 100
-MAX_LINEAR_COEFFICIENTS = 20_000  # features × actions; ridge regression serves larger problems
+MAX_LINEAR_COEFFICIENTS = 4000  # features × actions; ridge regression serves larger problems
 
 
 class FittedLearner(NamedTuple):
@@ -45,10 +45,17 @@ class FittedLearner(NamedTuple):
 
 
 class TrainingSet:
-    """A shuffled log and its reward model, from which policies of any kind are fitted."""
+    """A shuffled log and its reward model, from which policies of any kind are fitted.
 
-    def __init__(self, log: Log) -> None:
-        self.log, self._regression = log, select_regression(log)
+    Args:
+        has_bins: whether the model has effects of bins; by default, if they validate better.
+    """
+
+    def __init__(self, log: Log, has_bins: bool | None = None) -> None:
+        self._regression = (
+            select_regression(log) if has_bins is None else BilinearRegression(log, has_bins)
+        )
+        self.log, self.has_bins = log, self._regression.has_bins
         self._is_untried = np.bincount(log.actions, minlength=log.n_actions) == 0
         self._labels = log.labels if log.has_named_actions else None
         # The encoder's own order of the columns does not depend on the table's.

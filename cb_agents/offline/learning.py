@@ -165,7 +165,9 @@ class PolicySearch:
                     f"policies has {policies.n_actions} actions, but the log has {log.n_actions}"
                 )
             return self.training.fit_class(policies)
-        for learner in _rank_learners(list_default_learners(log), log[:MAX_SELECTION_ROWS]):
+        for learner in _rank_learners(
+            list_default_learners(log), log[:MAX_SELECTION_ROWS], self.training.has_bins
+        ):
             fitted = learner(self.training)
             if log.candidates is not None or np.ptp(
                 choose_actions(fitted.policy, log[:CONSTANT_CHECK_ROWS])
@@ -246,7 +248,7 @@ def choose_actions(policy: LearnedPolicy, log: Log) -> IntArray:
     return np.concatenate([target(log[chunk]).argmax(axis=1) for chunk in log.iterate_chunks()])
 
 
-def _rank_learners(learners: list[Learner], sample: Log) -> list[Learner]:
+def _rank_learners(learners: list[Learner], sample: Log, has_bins: bool) -> list[Learner]:
     """Order learners by a pessimistic cross-validated estimate, favoring the earlier ones."""
     folds = assign_folds(sample.clusters, len(sample), SELECTION_FOLD_COUNT)
     if len(learners) == 1 or len(np.unique(folds)) < SELECTION_FOLD_COUNT:
@@ -256,7 +258,10 @@ def _rank_learners(learners: list[Learner], sample: Log) -> list[Learner]:
     fold_count = min(int(ends.searchsorted(MIN_VALIDATION_ROWS)) + 1, SELECTION_FOLD_COUNT)
     with show_progress(fold_count * len(learners), "fits") as report_progress:
         for fold in range(fold_count):
-            training, validation = TrainingSet(sample[folds != fold]), sample[folds == fold]
+            training, validation = (
+                TrainingSet(sample[folds != fold], has_bins),
+                sample[folds == fold],
+            )
             for actions, learner in zip(choices, learners, strict=True):
                 actions[folds == fold] = choose_actions(learner(training).policy, validation)
                 report_progress(1)

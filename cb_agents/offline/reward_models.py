@@ -124,7 +124,7 @@ class BilinearRegression:
         self._transposed_design = self._design.T
         self._transposed_squares = copy.copy(self._transposed_design)  # shares the indices
         self._transposed_squares.data = self._design.data**2
-        self._rewards, self.row_count = log.rewards, len(log)
+        self._rewards, self.row_count, self.has_bins = log.rewards, len(log), has_bins
         weights = log.compute_training_weights(balances_actions=not uses_contexts)
         self._weights = np.ones(len(log)) if weights is None else weights
         self._penalty, self.validation_error = self._select_penalty()

@@ -35,7 +35,7 @@ class FeatureName(NamedTuple):
     value: str = ""
 
 
-NEGATIONS = {"=": "≠", "has": "lacks", "is": "is not"}
+NEGATIONS = {"=": "is not", "has": "lacks", "is": "is not"}
 _INDICATOR_SUFFIX = re.compile(r"(=)(.*)| (has|is) (.+)", re.DOTALL)
 
 
@@ -72,13 +72,17 @@ def format_conditions(
         for feature, (low, _) in bounds.items()
         if names[feature].relation == "=" and low >= 0
     }
-    conditions = []
+    conditions: list[str] = []
+    exclusions: dict[str, int] = {}  # the index of each column's condition that lists categories
     for feature, (low, high) in bounds.items():
         column, relation, value = names[feature]
         if relation and low >= 0:
             conditions.append(f"{column} {relation} {value}")
+        elif relation == "=" and column in exclusions:
+            conditions[exclusions[column]] += f" or {value}"
         elif relation:
             if relation != "=" or column not in equal_columns:
+                exclusions |= {column: len(conditions)} if relation == "=" else {}
                 conditions.append(f"{column} {NEGATIONS[relation]} {value}")
         elif is_binary is not None and is_binary[feature]:
             conditions.append(f"{column} = {int(low >= 0)}")

@@ -308,6 +308,8 @@ def _convert_candidate_output(
     name: str, output: Any, ids: Sequence[ActionId] | None, count: int
 ) -> FloatArray:
     distribution = np.zeros(count)
+    if isinstance(output, str) and ids and output in ids:  # spares formatting every id
+        output = Action(ids.index(output))
     if isinstance(output, Mapping):
         for action, probability in output.items():
             distribution[find_action(action, ids, count, name)] += probability

@@ -40,10 +40,8 @@ def recommend_policy(findings: Findings) -> Recommendation:
         }
         name = findings.best_constant_name
         if not findings.is_personalized and name in findings.constant_names:
-            # All rows estimate a constant better than the holdout, but also selected it.
-            is_confirmed = results.pop(findings.learned_name).lift.low > 0
-            results[name] = findings.results[name]
-            counts[name] = 1 if is_confirmed else findings.action_count or 1
+            del results[findings.learned_name]
+            results[name], counts[name] = findings.results[name], findings.selection_count
     names = [
         n for n, result in results.items() if n != findings.baseline_name and result.lift.reliable
     ]

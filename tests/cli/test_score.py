@@ -61,3 +61,11 @@ def test_saved_agent_is_refused(capsys):
     cb_agents.Uniform(2).save("agent.npz")
     assert main(["score", "agent.npz", "new.csv", "--out", "out.csv"]) == 1
     assert "load it in Python" in capsys.readouterr().err
+
+
+def test_new_categories_and_empty_cells_are_reported(tmp_path, capsys):
+    (tmp_path / "new.csv").write_text("id,city\n1,Rome\n2,\n3,Oslo\n", "utf-8")
+    assert main(["score", "policy.npz", "new.csv", "--out", "out.csv"]) == 0
+    assert (
+        "empty in 1 rows\ncolumn 'city' has new or rare categories: Rome" in capsys.readouterr().out
+    )

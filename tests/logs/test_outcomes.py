@@ -54,3 +54,12 @@ def test_features_are_kept_if_whole_users_were_randomized():
     frame = users.loc[users.index.repeat(50)].assign(reward=rng.random(3000))
     assert read_log(frame, probability="uniform").left_out_columns == {}
     assert "age" in read_log(frame, probability="uniform", cluster=None).left_out_columns
+
+
+def test_outcome_whose_effects_cancel_between_segments_is_left_out():
+    rng, frame = simulate_frame(0, "uniform")
+    is_match = frame["action"] == 1 * (frame["city"] == "Oslo")
+    is_match |= (frame["action"] == 2) & (rng.random(ROW_COUNT) < 0.5)
+    bought = rng.random(ROW_COUNT) < 0.1 + 0.4 * is_match
+    log = read_log(frame.assign(reward=bought * frame["reward"], pages=rng.poisson(1 + 5 * bought)))
+    assert list(log.left_out_columns) == ["pages"]
