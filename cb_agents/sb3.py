@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
+from cb_agents.algorithms.env_adapter import Env, Policies
 from cb_agents.evaluation.arguments import resolve_env_and_horizon, validate_seeds
 from cb_agents.evaluation.recorder import RegretRecorder
 from cb_agents.evaluation.result import Result
@@ -16,12 +16,12 @@ PPO_SETTINGS = {"n_steps": 128, "batch_size": 64, "n_epochs": 4, "learning_rate"
 
 
 def evaluate(
-    algorithm: Any,
-    env: Any,
+    algorithm: type,
+    env: str | Env,
     horizon: int | None = None,
     seeds: int | Iterable[int] = 1,
-    against: Any = None,
-    **settings: Any,
+    against: Policies | None = None,
+    **settings: object,
 ) -> Result:
     """Train a new model for each seed, on the same rounds as `cb_agents.evaluate`.
 

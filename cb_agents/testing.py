@@ -17,13 +17,15 @@ from cb_agents.evaluation.agent_factory import AgentFactory
 from cb_agents.interface.agent import Agent
 from cb_envs.testing import assert_raises, assert_true
 
-CreateAgent = Callable[[int], Any]  # from a seed
+AnyAgent = Any  # an object with `act` and `observe`, of which the checks probe the other members
+Observation = Any  # as the environment returns it
+CreateAgent = Callable[[int], AnyAgent]  # from a seed
 
 ROUND_COUNT = 150
 PROBABILITY_TOLERANCE = 1e-9
 
 
-def check_agent(agent: Any, env: Any = "cb/Linear-v0") -> None:
+def check_agent(agent: AnyAgent, env: str | Env = "cb/Linear-v0") -> None:
     """Raise AssertionError, with the likely cause, if an agent violates the interface.
 
     Args:
@@ -35,7 +37,7 @@ def check_agent(agent: Any, env: Any = "cb/Linear-v0") -> None:
     """
     env, factory = env_adapter.resolve_env(env), AgentFactory.from_specification(agent)
 
-    def create_agent(seed: int) -> Any:
+    def create_agent(seed: int) -> AnyAgent:
         return factory.create_agent(env, ROUND_COUNT, seed, None).agent
 
     for check in CHECKS:
@@ -43,7 +45,7 @@ def check_agent(agent: Any, env: Any = "cb/Linear-v0") -> None:
 
 
 def _play_rounds(
-    agent: Any, env: Env, seed: int, before_act: Callable[[Any], Any] | None = None
+    agent: AnyAgent, env: Env, seed: int, before_act: Callable[[Observation], None] | None = None
 ) -> list[int]:
     actions = []
     for t in range(ROUND_COUNT):
@@ -101,7 +103,7 @@ def check_probabilities(create_agent: CreateAgent, env: Env) -> None:
         _play_rounds(agent, env, 5, functools.partial(_check_sampled_probability, agent))
 
 
-def _check_sampled_probability(agent: Any, observation: Any) -> None:
+def _check_sampled_probability(agent: AnyAgent, observation: Observation) -> None:
     probabilities = np.asarray(agent.probabilities(observation))
     assert_true(
         probabilities.min() >= 0 and abs(probabilities.sum() - 1) < PROBABILITY_TOLERANCE,
@@ -119,7 +121,7 @@ def _check_sampled_probability(agent: Any, observation: Any) -> None:
 def check_queries_are_read_only(create_agent: CreateAgent, env: Env) -> None:
     agent = create_agent(6)
 
-    def call_queries(observation: Any) -> None:
+    def call_queries(observation: Observation) -> None:
         for name in "probabilities", "predict":
             if hasattr(agent, name):
                 getattr(agent, name)(observation)
@@ -141,7 +143,7 @@ def check_invalid_input(create_agent: CreateAgent, env: Env) -> None:
         )
 
 
-def _pass_invalid_input(agent: Any, env: Env, observation: Any) -> None:
+def _pass_invalid_input(agent: AnyAgent, env: Env, observation: Observation) -> None:
     action_count, valid_action = env_adapter.get_action_count(env), 0
     if env_adapter.has_candidates(env):
         valid_action = int(np.argmax(observation["action_mask"]))
@@ -160,7 +162,7 @@ def _pass_invalid_input(agent: Any, env: Env, observation: Any) -> None:
         assert_raises(agent.observe, *arguments, message=f"observe{arguments} must raise")
 
 
-def _replace_context_with_nan(observation: Any) -> Any:
+def _replace_context_with_nan(observation: Observation) -> Observation:
     if isinstance(observation, dict):
         return observation | {"context": observation["context"] * np.nan}
     return observation * np.nan

@@ -7,6 +7,7 @@ from cb_agents.policies.estimator import EstimatorPolicies
 from cb_agents.policies.finite import FinitePolicies
 from cb_agents.serialization import find_user_objects, load_object
 from cb_core.atomic import FilePath
+from cb_core.saved_state import SavedState
 
 
 def load(
@@ -33,7 +34,7 @@ def load(
     return load_object(path, find_user_objects(like) | user_objects, _adapt_user_object)
 
 
-def _adapt_user_object(name: str, value: Any, description: dict[str, Any]) -> object:
+def _adapt_user_object(name: str, value: Any, description: SavedState) -> object:
     if name != "policies":
         return value
     if isinstance(value, list | tuple):

@@ -83,7 +83,7 @@ class Resolver:
         return request
 
     def parse_inputs(
-        self, context: Any, actions: Any, mask: Any
+        self, context: Context, actions: Candidates | CandidateSet | None, mask: ArrayLike | None
     ) -> tuple[Context, CandidateSet | None, BoolArray | None]:
         """Return the fields of a `Request`."""
         if isinstance(context, dict) and "action_mask" in context and is_observation(context):
@@ -181,7 +181,9 @@ class Resolver:
                 "actions= (candidates= in observe_batch), or observe the Action that act() returned"
             )
 
-    def _unpack_observation(self, observation: Any, actions: Any, mask: Any) -> tuple[Any, ...]:
+    def _unpack_observation(
+        self, observation: Any, actions: object, mask: object
+    ) -> tuple[Any, ...]:
         if actions is None and self.reads_action_features:
             actions = np.asarray(observation["action_features"])
         return observation["context"], actions, observation["action_mask"] if mask is None else mask
@@ -224,7 +226,7 @@ class Resolver:
 
     def parse_feedback_batch(
         self,
-        inputs: tuple[Any, Any, Any],
+        inputs: tuple[Any, ...],
         actions: Any,
         rewards: ArrayLike,
         probabilities: ArrayLike | None,
@@ -292,10 +294,10 @@ def _collect_attribute(actions: Any, name: str) -> list[Any] | None:
     return None if all(value is None for value in values) else values
 
 
-def _validate_probabilities(actions: Sequence[object], probabilities: Any) -> FloatArray:
+def _validate_probabilities(actions: Sequence[object], probabilities: object) -> FloatArray:
     if probabilities is None:
-        probabilities = _collect_attribute(actions, "probability")
-        if probabilities is None or None in probabilities:
+        probabilities = carried = _collect_attribute(actions, "probability")
+        if carried is None or None in carried:
             return np.full(len(actions), np.nan)
     return validate_probabilities("probabilities", probabilities)
 

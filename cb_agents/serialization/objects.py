@@ -27,7 +27,7 @@ DATA_TYPES = *JSON_SCALARS, np.generic, np.ndarray, list, tuple, dict
 
 NodePath = tuple[str, ...]  # the parameter names and list indices that lead to a value
 # Takes a parameter's name, the supplied object and its saved description; returns the argument.
-UserObjectAdapter = Callable[[str, Any, dict[str, Any]], Any]
+UserObjectAdapter = Callable[[str, object, SavedState], object]
 
 
 def save_object(instance: object, path: FilePath) -> None:
@@ -117,7 +117,7 @@ def _serialize_root(instance: object) -> tuple[Header, Arrays]:
     return {"root": root}, arrays
 
 
-def _serialize_value(value: Any, arrays: Arrays) -> Any:
+def _serialize_value(value: object, arrays: Arrays) -> object:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, JSON_SCALARS):
@@ -166,7 +166,7 @@ def _deserialize_root(
         return _deserialize_value(header["root"], arrays)
 
 
-def _iterate_nodes(value: object, path: NodePath) -> Iterator[tuple[NodePath, dict[str, Any]]]:
+def _iterate_nodes(value: object, path: NodePath) -> Iterator[tuple[NodePath, SavedState]]:
     children = dict(enumerate(value)) if isinstance(value, list) else {}
     if isinstance(value, dict):
         yield path, value
@@ -177,12 +177,12 @@ def _iterate_nodes(value: object, path: NodePath) -> Iterator[tuple[NodePath, di
 
 
 def _resolve_user_object(
-    node: dict[str, Any],
+    node: SavedState,
     path: NodePath,
     source: FilePath,
     user_objects: Mapping[str, object],
     adapt_user_object: UserObjectAdapter | None,
-) -> Any:
+) -> object:
     name, expected = node["user_object"], node["description"]
     value = user_objects.get(".".join(path))
     if value is None and node.get("is_ambiguous"):

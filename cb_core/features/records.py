@@ -60,7 +60,7 @@ def is_named(context: object) -> bool:
     )
 
 
-def convert_to_dict(context: Any) -> RawRecord:
+def convert_to_dict(context: object) -> RawRecord:
     """Return a named context, or None, as a dict whose values are not yet validated."""
     if type(context) is dict:
         return context

@@ -12,12 +12,13 @@ from cb_agents.cli import main
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE_BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 RUNNABLE_PAGES = [
-    page for page in PAGES if re.search(r"^```python|^cbgym ", page.read_text(), re.M)
+    page
+    for page in PAGES
+    if re.search(r"^```python|^cbgym ", page.read_text(encoding="utf-8"), re.M)
 ]
 REQUIRED_MODULES = {
     "rl-tooling.md": "sb3_contrib",
     "torch_model.py": "torch",
-    "fastapi_service.py": "fastapi",
     "ppo.py": "stable_baselines3",
     "sweeps.md": "dask",
 }
@@ -28,7 +29,7 @@ def test_code_blocks_run_in_order(page, tmp_path, monkeypatch):
     pytest.importorskip(REQUIRED_MODULES.get(page.name, "numpy"))
     monkeypatch.chdir(tmp_path)
     load_iris(as_frame=True).frame.rename(columns={"target": "species"}).to_csv("data.csv")
-    blocks = CODE_BLOCK.findall(page.read_text())
+    blocks = CODE_BLOCK.findall(page.read_text(encoding="utf-8"))
     script = "".join(code for language, code in blocks if language == "python")
     run_python("-W", "error::RuntimeWarning", "-c", script)
     for line in "".join(code for language, code in blocks if language == "sh").splitlines():
@@ -38,7 +39,7 @@ def test_code_blocks_run_in_order(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_link_targets_exist(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 

@@ -1,9 +1,12 @@
 """The project and the example package, installed outside the checkout."""
 
 import os
+import tomllib
 
 import pytest
 from helpers import ROOT, run_python
+
+import cb_agents
 
 USER_SCRIPT = """
 import cb_agents, coin_bandits
@@ -68,3 +71,8 @@ def test_runs_without_a_writable_cache_directory(site_directory, tmp_path):
         ).stdout
         == "0\n"
     )
+
+
+def test_version_is_that_of_the_project():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert cb_agents.__version__ == project["version"]
