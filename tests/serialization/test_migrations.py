@@ -13,8 +13,8 @@ from cb_agents.serialization.archive import HEADER_KEY
 
 BY_AGENT = ROOT / "tests/fixtures/agents-1"
 BY_CLASS = ROOT / "tests/fixtures/agents-1-classes"
-AGENT_CASES = json.loads((BY_AGENT / "expected.json").read_text())
-CLASS_CASES = json.loads((BY_CLASS / "expected.json").read_text())
+AGENT_CASES = json.loads((BY_AGENT / "expected.json").read_text(encoding="utf-8"))
+CLASS_CASES = json.loads((BY_CLASS / "expected.json").read_text(encoding="utf-8"))
 
 
 def load_and_resave(path, directory):
