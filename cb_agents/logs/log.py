@@ -341,7 +341,7 @@ class Log:
     def __len__(self) -> int:
         return len(self.rewards)
 
-    def __getitem__(self, rows: slice | ArrayLike) -> Self:
+    def __getitem__(self, rows: slice | Sequence[int] | Array) -> Self:
         """Return the log of some rows, given as a slice, a Boolean mask or indices."""
         row_indices = np.arange(len(self))[rows]
         if row_indices.ndim != 1 or len(row_indices) == 0:

@@ -29,7 +29,7 @@ class Histogram(NamedTuple):
         mantissas, exponents = np.frexp(outcomes)
         rounded = np.ldexp(np.floor(mantissas * 2**HISTOGRAM_BITS), exponents - HISTOGRAM_BITS)
         values, codes = np.unique(rounded, return_inverse=True)
-        return cls(values, 1.0 * np.bincount(codes, counts))
+        return cls(values, np.bincount(codes, counts).astype(np.float64))
 
     def merge(self, other: "Histogram") -> "Histogram":
         return self.create(*map(np.append, self, other))

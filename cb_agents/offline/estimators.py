@@ -241,7 +241,7 @@ class PolicyEvaluator:
         limits = np.abs(np.subtract(self._reward_range, self._mean_reward))
         sizes = intervals.estimate_residual_sizes(residuals, limits)
         results: list[Estimate | None] = []
-        for rows in segments:
+        for rows in map(np.flatnonzero, segments):
             size = min(compute_effective_sample_size(entry.weights[rows]) for entry in columns)
             clusters, row_weights = take_rows(log.clusters, rows), take_rows(log.weights, rows)
             if min(size, math.inf if clusters is None else len(set(clusters))) < MIN_SEGMENT_SIZE:

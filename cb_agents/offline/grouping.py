@@ -44,7 +44,9 @@ class Grouping(NamedTuple):
     def sum_rows(self, values: FloatArray) -> FloatArray:
         """Return the weighted sum of `values` in each group."""
         weighted = self.weight_rows(values)
-        return weighted if self.codes is None else np.bincount(self.codes, weighted, self.size)
+        if self.codes is None:
+            return weighted
+        return np.asarray(np.bincount(self.codes, weighted, self.size), np.float64)
 
 
 def convert_to_terms(sums: FloatArray, sizes: FloatArray) -> FloatArray:

@@ -103,7 +103,7 @@ class WeightMoments(NamedTuple):
 
     def merge(self, other: "WeightMoments") -> "WeightMoments":
         sums = map(np.add, self[:-1], other[:-1])
-        return self._make([*sums, np.maximum(self.maxima, other.maxima)])
+        return WeightMoments._make([*sums, np.maximum(self.maxima, other.maxima)])
 
     def widen_margins(
         self, margins: FloatArray, residual_sizes: FloatArray, tails: ResidualTails, count: float

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cb_agents.logs.digests import Digests
 from cb_agents.logs.log import Log
 from cb_agents.offline.forests import Forest
 from cb_agents.offline.learned_policies import (
@@ -90,7 +91,7 @@ class TrainingSet:
         contexts = self.log[rows].contexts
         return contexts if contexts.ndim == 1 else contexts.take(self._columns, axis=1)
 
-    def _get_common_arguments(self) -> tuple[Any, ...]:
+    def _get_common_arguments(self) -> tuple[list[str] | None, Any, Digests]:
         return self._labels, self._action_values, np.sort(self.log.row_digests)
 
     def _wrap_rule(self, rule: object, is_binary: Array | None = None) -> LearnedPolicy:

@@ -62,7 +62,7 @@ class BilinearModel:
         self.coefficients = coefficients
 
     def predict_actions(self, contexts: FeatureRows, action_count: int) -> FloatArray:
-        projections = self.context_design.encode(contexts) @ self.coefficients
+        projections = self.context_design.encode(contexts).dot(self.coefficients)
         predictions = projections[:, :1].repeat(action_count, axis=1)
         predictions[:, self.action_design.keys] += projections[:, 1:]
         return predictions
@@ -75,7 +75,7 @@ class BilinearModel:
         row_width = design.shape[1] + width * design.nnz // design.shape[0]
         for chunk in iterate_chunks(len(counts), row_width):
             rows = slice_rows(contexts, chunk.start, chunk.stop)
-            projections = self.context_design.encode(rows) @ self.coefficients
+            projections = self.context_design.encode(rows).dot(self.coefficients)
             entries = design[candidates.codes[offsets[chunk.start] : offsets[chunk.stop]]]
             starts = np.arange(len(projections)).repeat(counts[chunk]) * design.shape[1]
             factors = projections.take(starts.repeat(np.diff(entries.indptr)) + entries.indices)
