@@ -1,12 +1,13 @@
 """The agent through which a service plays a learned policy."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from cb_agents.interface.agent import Agent
 from cb_agents.interface.feedback import Feedback
 from cb_agents.interface.requests import Request
 from cb_agents.serialization import register_class
-from cb_core.arrays import FloatArray
+from cb_core.arrays import BoolArray, FloatArray
+from cb_core.inputs import Candidates, Context
 
 
 @runtime_checkable
@@ -16,7 +17,9 @@ class FixedPolicy(Protocol):
     n_actions: int | None  # None if it takes candidates
     labels: list[str] | None
 
-    def probabilities(self, context: Any, actions: Any, mask: Any) -> FloatArray: ...
+    def probabilities(
+        self, context: Context, actions: Candidates | None, mask: BoolArray | None
+    ) -> FloatArray: ...
 
 
 @register_class("fixed-policy")

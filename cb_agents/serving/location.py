@@ -8,6 +8,7 @@ from cb_core.atomic import FilePath
 
 DEFAULT_NAME = "default"
 URL_PATTERN = re.compile(r"(\w[\w+]+)://?")  # `Path` collapses the two slashes
+INVALID_PORT_PATTERN = re.compile(r"[^[:/?]*:(?!\d+([/?,]|$))")
 POSTGRESQL_PREFIXES = "postgresql://", "postgres://"
 
 
@@ -32,7 +33,8 @@ def format_store(location: FilePath) -> str:
     if not (match := URL_PATTERN.match(text)):
         return text
     before, _, address = text[match.end() :].rpartition("@")
-    if "?" in before:  # the "@" may be within a password in the query
+    # The "@" may be within a password in the query, or be missing after a password.
+    if "?" in before or INVALID_PORT_PATTERN.match(address):
         address = "..."
     return f"{match[1]}://{address.partition('?')[0]}"
 
@@ -45,12 +47,14 @@ def validate_url(location: FilePath) -> str:
             "path must be the path of a SQLite file, or a string that starts with postgresql://, "
             f"not {format_store(url)}"
         )
-    credentials = url.partition("//")[2].rpartition("@")[0]
+    credentials, _, address = url.partition("//")[2].rpartition("@")
     if set(credentials) & set("@/?"):
         raise ValueError(
             "the user or password in the postgresql:// URL contains '@', '/' or '?'; write them "
             "as %40, %2F and %3F, or set the environment variable PGPASSWORD"
         )
+    if INVALID_PORT_PATTERN.match(address):
+        raise ValueError("the postgresql:// URL has an invalid port, or no '@' after its password")
     return url
 
 

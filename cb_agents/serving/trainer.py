@@ -272,10 +272,11 @@ class Trainer:
     def read_example(self, action_space: ActionSpace) -> Arguments | None:
         """Return the arguments of the latest decision, if it was among the same actions."""
         with self._store.database.read() as transaction:
-            for decision in reading.read_recent_decisions(transaction, 1):
-                if read_deployments(transaction)[decision.deployment].action_space == action_space:
-                    return reading.load_arguments(transaction, [decision], {})[0]
-        return None
+            if (decision := reading.read_last_decision(transaction)) is None:
+                return None
+            if read_deployments(transaction)[decision.deployment].action_space != action_space:
+                return None
+            return reading.load_arguments(transaction, [decision], {})[0]
 
     def fix_input_form(self, replica: Replica) -> None:
         """Make an untrained agent refuse the requests that other workers could not learn from."""

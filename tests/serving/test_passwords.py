@@ -4,6 +4,7 @@ import traceback
 
 import pytest
 from programs import LOOPBACK, PASSWORD, find_free_port
+from service_helpers import serve_rounds
 
 import cb_agents
 from cb_agents.cli import main
@@ -22,6 +23,7 @@ URLS = [
     "postgresql://{address}/postgres?password=a@{secret}",
     "postgresql://app:{secret}@{address}/postgres?unknown=1",
     "postgresql:/app:{secret}@{address}/postgres",
+    "postgresql://app:{secret}/postgres",
     "mysql://app:{secret}@{address}/postgres",
     "dbname=postgres password={secret}",
 ]
@@ -48,3 +50,12 @@ def test_open_service_quotes_no_password(open_service):
         service.report_reward("absent", 1)
     assert f"postgresql://{LOOPBACK}" in repr(service)
     assert PASSWORD not in repr(service) + str(caught.value)
+
+
+def test_estimate_quotes_no_password(open_service, clock, path, tmp_path, capsys):
+    service = open_service(cb_agents.Uniform(2, seed=0), name="home")
+    serve_rounds(service, clock, 60)
+    service.settle_expired()
+    assert main(["estimate", path, "--name", "home", "--out", str(tmp_path)]) == 0
+    report = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert PASSWORD not in "".join(capsys.readouterr()) + report

@@ -71,6 +71,11 @@ def read_recent_decisions(transaction: Transaction, limit: int) -> list[StoredDe
     return list(map(StoredDecision._make, rows.all()))
 
 
+def read_last_decision(transaction: Transaction) -> StoredDecision | None:
+    row = transaction.execute(f"{SELECT_DECISIONS} ORDER BY sequence DESC LIMIT 1").first()
+    return None if row is None else StoredDecision._make(row)
+
+
 def read_decisions_at(transaction: Transaction, positions: list[int]) -> list[StoredDecision]:
     sql = f"{SELECT_DECISIONS} WHERE position IN :values ORDER BY position"
     return list(map(StoredDecision._make, transaction.select_in(sql, positions)))

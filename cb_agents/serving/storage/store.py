@@ -134,13 +134,14 @@ class Store:
     def settle_expired(self, now: float, read_clock: Callable[[], float], limit: int) -> bool:
         """Give positions to up to `limit` decisions that expired by `now`; return if more may."""
         with self.database.read() as transaction:
-            first_expiry, last_decided_at, last_expiry = transaction.execute(
+            row = transaction.execute(
                 """SELECT (SELECT min(expires_at) FROM {decisions} WHERE position IS NULL),
                     decided_at, expires_at
                 FROM {decisions} WHERE position IS NULL ORDER BY expires_at DESC LIMIT 1"""
-            ).first() or (None, None, None)
-        if first_expiry is None:
+            ).first()
+        if row is None:
             return False
+        first_expiry, last_decided_at, last_expiry = row
         if last_decided_at - read_clock() > last_expiry - last_decided_at:
             self._restart_future_timeouts(read_clock)
         return first_expiry <= now and self._assign_positions(now, limit) == limit
