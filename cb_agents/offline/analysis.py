@@ -19,7 +19,8 @@ from cb_core.progress import show_progress
 
 MAX_CONSTANT_POLICIES = 30
 MIN_LEARNING_ROWS = 20
-SEGMENTED_COLUMN_COUNT = 3
+SEGMENTED_COLUMN_COUNT, MAX_TRIED_COLUMNS = 3, 30
+MAX_SEGMENT_SHARE = 0.98  # a column that is almost constant gives no segments
 LEARNED_POLICY_NAME = "the learned policy"
 CONTEXT_FREE_NAME = "the best ranking that ignores the context"
 
@@ -179,8 +180,9 @@ def _add_learned_policy(findings: Findings, search: PolicySearch, baseline: str)
         (policy, baseline) if result.lift.reliable else None,
     )
     names = [entry.name for entry in findings.importances if entry.name != log.cluster_name]
-    for name in names[:SEGMENTED_COLUMN_COUNT]:
-        segments = insights.create_segments(columns[name], choices, search.evaluator, policies)
-        if len(segments) > 1:
-            findings.segments[str(name)] = segments
+    for name in names[:MAX_TRIED_COLUMNS]:
+        if len(findings.segments) < SEGMENTED_COLUMN_COUNT:
+            segments = insights.create_segments(columns[name], choices, search.evaluator, policies)
+            if max(segment.share for segment in segments) < MAX_SEGMENT_SHARE:
+                findings.segments[str(name)] = segments
     return policy

@@ -33,7 +33,7 @@ class Importance(NamedTuple):
 
     name: str
     decision_share: float  # of the policy's decisions
-    prediction_share: float  # of the change in the predicted reward, among all columns
+    error_increase: float  # of the reward model's squared error, relative; 0 unless significant
 
 
 @dataclass

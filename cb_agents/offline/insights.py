@@ -22,8 +22,9 @@ from cb_core.inputs import Array, ContextBatch
 from cb_core.labels import format_id
 
 MAX_RULE_ROWS = 10_000
-MAX_PERMUTED_ROWS, MAX_PERMUTED_CELLS = 2000, 2**16  # the latter of rows × actions
+MAX_PERMUTED_ROWS, MAX_PERMUTED_CELLS = 5000, 2**17  # the latter of rows × actions
 MAX_PERMUTED_COLUMNS = 100
+IMPORTANCE_Z_SCORE = 2.5  # standard errors by which shuffling must raise the squared error
 MAX_SEGMENT_COUNT = 6  # of one column; further categories are combined
 NUMERIC_SEGMENT_COUNT = 4
 MISSING_SEGMENT, OTHER_SEGMENT = "missing", "all others"
@@ -116,18 +117,18 @@ def measure_importances(policy: LearnedPolicy, greedy: GreedyPolicy, log: Log) -
 
     def apply_models(batch: ContextBatch) -> tuple[IntArray, FloatArray]:
         actions = policy.probabilities_batch(batch, log.candidates).argmax(axis=1)
-        return actions, greedy.predict_rewards(batch, log.candidates, log.n_actions)
+        predictions = greedy.predict_rewards(batch, log.candidates, log.n_actions)
+        return actions, (predictions[np.arange(len(log)), log.actions] - log.rewards) ** 2
 
-    actions, predictions = apply_models(contexts)
-    changes = np.zeros((len(names), 2))
-    for change, name in zip(changes, names, strict=True):
+    actions, errors = apply_models(contexts)
+    ranked = []
+    for name in names:
         permuted = apply_models(_replace_column(contexts, name, take_rows(columns[name], order)))
-        change[:] = np.mean(permuted[0] != actions), np.mean((permuted[1] - predictions) ** 2)
-    changes[:, 1] /= changes[:, 1].sum() or 1
-    importances = [
-        Importance(name, *change) for name, change in zip(names, changes.tolist(), strict=True)
-    ]
-    return sorted(importances, key=lambda entry: (-entry.decision_share, -entry.prediction_share))
+        share, increases = float(np.mean(permuted[0] != actions)), permuted[1] - errors
+        z_score = increases.sum() / (np.linalg.norm(increases) or 1)
+        increase = increases.sum() / (errors.sum() or 1) if z_score > IMPORTANCE_Z_SCORE else 0.0
+        ranked.append(((share, increase, z_score), Importance(name, share, float(increase))))
+    return [entry for _, entry in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
 def create_segments(

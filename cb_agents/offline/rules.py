@@ -77,7 +77,7 @@ def format_conditions(
     for feature, (low, high) in bounds.items():
         column, relation, value = names[feature]
         if relation and low >= 0:
-            conditions.append(f"{column} {relation} {value}")
+            conditions.append(f"{column} {relation.replace('=', 'is')} {value}")
         elif relation == "=" and column in exclusions:
             conditions[exclusions[column]] += f" or {value}"
         elif relation:

@@ -68,7 +68,7 @@ def _compare_policies(
         baseline_name,
         {name: evaluate_policy(evaluator, policy) for name, policy in policies.items()},
         unit="slate" if is_slate_log else "decision",
-        selection_count=len(constants) or None,
+        selection_count=len(constants) or 1,
         left_out_columns=log.rounds.left_out_columns,
     )
     order = log.compute_shuffled_order()
