@@ -44,7 +44,7 @@ def format_results(results: Iterable[Estimate], truth: float) -> str:
     values, lows, highs = np.array([result[:3] for result in results]).T
     coverage, flagged = np.mean((lows <= truth) & (truth <= highs)), np.isnan(values).mean()
     text = f"{coverage:.1%}, ±{np.mean(highs - lows) / 2:.3f}"
-    return f"{text} ({flagged:.0%} flagged)" if flagged else text
+    return f"{text} ({flagged:.1%} flagged)" if flagged else text
 
 
 def measure_slates(family: SlateFamily, weighting: str | None, seed_count: int) -> list[str]:

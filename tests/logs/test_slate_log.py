@@ -65,5 +65,5 @@ def test_bad_input(arguments, message):
 
 
 def test_single_action_functions_refuse_slates():
-    with pytest.raises(TypeError, match="must be a Log"):
+    with pytest.raises(TypeError, match="must have single actions"):
         cb_agents.learn_policy(Log(None, [[0, 1], [1, 0]], [1, 0], "uniform"))
