@@ -134,7 +134,7 @@ def measure_importances(policy: LearnedPolicy, greedy: GreedyPolicy, log: Log) -
 def create_segments(
     values: Array | list[object],
     choices: Array | None,
-    evaluator: PolicyEvaluator,
+    evaluator: PolicyEvaluator | None,
     policies: tuple[AnyPolicy, AnyPolicy] | None,
 ) -> list[Segment]:
     """Split the evaluator's rows by `values`. `policies` are a policy and its baseline."""
@@ -143,7 +143,7 @@ def create_segments(
     masks = _split_values(values)
     lifts = (
         evaluator.estimate_segments(*policies, list(masks.values()))
-        if policies
+        if evaluator and policies
         else [None] * len(masks)
     )
     return [

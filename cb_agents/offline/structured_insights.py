@@ -47,7 +47,7 @@ def describe_choices(findings: Findings, log: SlateLog | ContinuousLog, actions:
         )
 
     segments = {
-        column: create_segments(values, np.array(names, object), None, None)  # type: ignore[arg-type]
+        column: create_segments(values, np.array(names, object), None, None)
         for column, values in list_columns(log.raw_contexts).items()
     }
     distances = Counter({column: measure_distance(entry) for column, entry in segments.items()})
