@@ -75,6 +75,13 @@ def fill_store(service: cb_agents.DecisionService, count: int) -> None:
         worker.commit_calls([*calls, *rewards])
 
 
+def warm_up(service: cb_agents.DecisionService) -> None:
+    """Get past an agent's first decisions, which allocate its state and often renew its copy."""
+    fill_store(service, 2 * FILL_BATCH_SIZE)
+    time.sleep(SHORT_TIMEOUT_SECONDS)
+    service.settle_expired()
+
+
 def time_decisions(service: cb_agents.DecisionService, is_done: Callable[[], bool]) -> list[float]:
     durations = []
     for user in itertools.cycle(USERS):
@@ -94,6 +101,7 @@ def start_timer(seconds: float) -> Callable[[], bool]:
 def measure_throughput(services: Services, seconds: float) -> Iterator[Row]:
     for process_count, thread_count in (1, 1), (1, 4), (1, 16), (1, 64), (2, 1), (4, 1):
         with services.open(SHORT_TIMEOUT_SECONDS) as service:
+            warm_up(service)
             counts = multiprocessing.get_context("fork").SimpleQueue()
 
             def run_clients(service=service, counts=counts, thread_count=thread_count) -> None:
@@ -120,7 +128,7 @@ def measure_latency(services: Services, seconds: float) -> Iterator[Row]:
 
     for name, interval in ("Steady learning", 10**9), ("A checkpoint every 500 decisions", 500):
         with services.open(SHORT_TIMEOUT_SECONDS, checkpoint_interval=interval) as service:
-            time_decisions(service, start_timer(2 * SHORT_TIMEOUT_SECONDS))
+            warm_up(service)
             yield summarize(name, time_decisions(service, start_timer(seconds)))
     with services.open(LONG_TIMEOUT_SECONDS, clock=(clock := OffsetClock())) as service:
         fill_store(service, backlog := 10_000)
@@ -130,6 +138,7 @@ def measure_latency(services: Services, seconds: float) -> Iterator[Row]:
         )
         yield summarize(f"A backlog of {backlog:,}", durations)
     with services.open(SHORT_TIMEOUT_SECONDS) as service:
+        warm_up(service)
         is_done = start_timer(seconds)
 
         def deploy_repeatedly() -> None:
@@ -201,7 +210,8 @@ def measure_dashboard(services: Services, decision_count: int) -> Iterator[Row]:
             with database.write() as transaction:
                 transaction.execute(
                     f"INSERT INTO {{decisions}} ({', '.join(columns)}) SELECT {values} "
-                    "FROM {decisions} WHERE sequence <= 1000"
+                    "FROM {decisions} WHERE sequence <= :count",
+                    count=1000,
                 )
         while Store(database).settle_expired(clock(), clock, 20_000):
             pass

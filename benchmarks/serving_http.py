@@ -98,6 +98,7 @@ def measure_http(
         start_server("uvicorn", f"{__name__}:empty_app", "--no-access-log") as empty,
         start_server("cb_agents", "serve", path, f"--name={name}", "--reward-timeout=0.2") as full,
     ):
+        asyncio.run(send_requests(full[1], requests, 64, seconds))  # a warm-up
         for client_count in 1, 8, 64:
             counts, cpu_seconds = [0, 0], [0.0, 0.0]
             for index, (process_id, port) in [*enumerate((empty, full))] * ROUND_COUNT:
