@@ -126,7 +126,7 @@ def measure_latency(services: Services, seconds: float) -> Iterator[Row]:
         median, high = 1e3 * np.percentile(durations, [50, 99])
         return [name, len(durations), median, high, high / median]
 
-    for name, interval in ("Steady learning", 10**9), ("A checkpoint every 500 decisions", 500):
+    for name, interval in ("Steady learning", 10**9), ("A checkpoint every 100 decisions", 100):
         with services.open(SHORT_TIMEOUT_SECONDS, checkpoint_interval=interval) as service:
             warm_up(service)
             yield summarize(name, time_decisions(service, start_timer(seconds)))
