@@ -14,11 +14,10 @@ from cb_agents.algorithms.regression.agent import RegressionAgent
 from cb_agents.algorithms.slates.distribution import SlateDistribution
 from cb_agents.algorithms.slates.position_model import PositionModel
 from cb_agents.algorithms.slates.scoring import score_actions
-from cb_agents.interface.action import Action
+from cb_agents.interface.action import Action, create_int
 from cb_agents.interface.agent import Agent
 from cb_agents.interface.feedback import (
     UNBOUNDED,
-    Feedback,
     RewardRange,
     validate_reward_range,
     validate_rewards,
@@ -34,7 +33,6 @@ from cb_core.inputs import ActionId, Array, Candidates, Context
 from cb_core.saved_state import SavedState
 from cb_core.validation import (
     format_value,
-    validate_finite_array,
     validate_indices,
     validate_number,
     validate_positive_integer,
@@ -128,7 +126,8 @@ class SlateAgent(DelegatingAgent):
         for rank, (conditional, marginal, inclusion, symmetric) in zip(
             ranks, distribution.compute_propensities(ranks), strict=True
         ):
-            action = Action(indices.item(rank), conditional)
+            action = create_int(Action, indices.item(rank))
+            action.probability = conditional
             resolver.describe_action(action, request.candidates, request.mask)
             chosen.append(action)
             marginals.append(marginal)
@@ -292,7 +291,7 @@ class SlateAgent(DelegatingAgent):
         """Also return the index of the action of each rank, and each available one's quality."""
         positions = self._positions
         qualities, scores, probabilities = score_actions(
-            self.agent, request, positions.mean_quality
+            self.agent, request, positions.mean_quality, self.slate_size
         )
         position_ranks = positions.rank_positions(min(self.slate_size, len(scores)))
         distribution = SlateDistribution(
@@ -325,11 +324,15 @@ class SlateAgent(DelegatingAgent):
     ) -> list[list[float]]:
         """Return each action's quality, weight in the position model, and probability."""
         if (state := getattr(slate, "sampling_state", None)) is not None:
-            return validate_finite_array("slate.sampling_state", state, 2).tolist()
+            if len(state) != len(chosen) or not math.isfinite(sum(map(sum, state))):
+                raise ValueError(
+                    f"slate.sampling_state is {format_value(state)}, not that of act()"
+                )
+            return state
         qualities = [self._positions.mean_quality] * len(chosen)
         if request.candidates is not None or chosen[0].candidate is None:
             unmasked = Request(request.context, request.candidates)
-            qualities = score_actions(self.agent, unmasked, qualities[0]).qualities[chosen].tolist()
+            qualities = score_actions(self.agent, unmasked, qualities[0], 1)[0][chosen].tolist()
         if self.agent.requires_probability and not all(hasattr(a, "probability") for a in chosen):
             raise ValueError(
                 f"{type(self.agent).__name__} needs each action's probability: "
@@ -362,15 +365,15 @@ class SlateAgent(DelegatingAgent):
         if isinstance(agent, RegressionAgent) and not isinstance(rewards, Sequence):
             low, high = UNBOUNDED
         with agent.lock:
-            agent.check_context(request.context)
             for action, target, (_, _, probability) in zip(
                 chosen, targets, sampling_state, strict=True
             ):
                 if target is not None:
                     reward, weight = min(max(target[0], low), high), slate_weight * target[1]
-                    mask = action.mask if action.candidate is None else None
-                    feedback = Feedback(+action, reward, probability, weight, action.candidate)
-                    agent.update(Request(request.context, None, mask), feedback)
+                    played = create_int(Action, action)
+                    played.probability, played.candidate = probability, action.candidate
+                    played.mask = action.mask
+                    agent._driver.update(request.context, None, played, reward, weight)
         if isinstance(rewards, Sequence):
             for position, (value, state) in enumerate(zip(rewards, sampling_state, strict=True)):
                 if value is not None:
