@@ -100,6 +100,9 @@ class BanditEnv(gym.Env):
         """Generate rounds `start` to `start + n - 1`, taking all randomness from `rng`.
 
         Calls are in order, and `start` is 0 after every seeded `reset`.
+
+        Returns:
+            `n` rounds.
         """
 
     @property
@@ -212,7 +215,10 @@ class BanditEnv(gym.Env):
         ]
 
     def generate_adaptive_rewards(self, context: Observation, action: int) -> FloatArray:
-        """Return every action's reward in this round. Called if a block's rewards are empty."""
+        """Return every action's reward in `context`, if the block's rewards are empty.
+
+        They must not depend on `action`, which is passed to be recorded for later rounds.
+        """
         raise NotImplementedError
 
     def _discard_rounds(self) -> None:

@@ -109,7 +109,7 @@ def validate_block(
     shape = round_count, action_count
     rewards = _validate_rewards("rewards", rewards, shape)
     means = None if means is None else _validate_rewards("mean_rewards", means, shape)
-    if action_feature_space is None:
+    if action_feature_space is None or not isinstance(block, CandidateRounds):
         return Rounds(contexts, rewards, means)
     features = _validate_features(
         "action_features", block.action_features, shape, action_feature_space

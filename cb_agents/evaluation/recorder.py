@@ -44,6 +44,7 @@ class RegretRecorder(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def reset(
         self, *, seed: int | None = None, options: Info | None = None
     ) -> tuple[Observation, Info]:
+        """Return what the environment's `reset` returns for `seed` and `options`."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._observation = copy_if_mutable(observation)
         if seed is not None and not self._has_steps:
@@ -51,6 +52,7 @@ class RegretRecorder(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, info
 
     def step(self, action: object) -> tuple[Observation, SupportsFloat, bool, bool, Info]:
+        """Return what the environment's `step` returns for `action`, and record the round."""
         env_action = self._validate_action(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         check_episode_ended(terminated, truncated)

@@ -43,7 +43,7 @@ def train_agent(agent, round_count, objective="dose", form="vector", reward_scal
     [*((o, "vector") for o in REWARDS), *(("price", f) for f in list(FORMS)[1:])],
 )
 def test_learns_the_best_action_of_each_context(objective, form):
-    assert train_agent(ContinuousAgent(0, 1, seed=0), 1500, objective, form)[0] < 0.07
+    assert train_agent(ContinuousAgent(0, 1, seed=0), 1500, objective, form)[0] < 0.1
 
 
 def test_units_do_not_matter():

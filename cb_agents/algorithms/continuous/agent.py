@@ -30,9 +30,11 @@ FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
 class LoggedActions(Protocol):
     """The members of a `ContinuousLog` that an agent reads."""
 
-    rounds: LoggedRounds
     actions: FloatArray
     densities: FloatArray
+
+    @property
+    def rounds(self) -> LoggedRounds: ...
 
 
 @register_class("continuous")

@@ -10,12 +10,12 @@ from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
 
 INTERVAL_COUNT = 1024
-GAMMA_SCALE = 1.2  # γ times the standard error of the model
-TAIL_EXPONENT, HEAVY_TAIL_WEIGHT = 8, 0.01
+GAMMA_SCALE = 1.5  # γ times the standard error of the model
+TAIL_EXPONENT, HEAVY_TAIL_WEIGHT = 8, 0.004
 
 
 class GapRule(Rule):
-    """Plays an action whose mean is Δ below the highest in proportion to q⁸ + q/100.
+    """Plays an action whose mean is Δ below the highest in proportion to q⁸ + q/250.
 
     Here q = 1/(1 + γ·Δ/8). The second term has the form of SmoothIGW (Zhu and Mineiro, 2022), and
     finds where the model is wrong. The first explores near the optimum, which locates the curve.

@@ -25,7 +25,7 @@ LOCATION, LOG_WIDTH, LEVEL = range(3)  # the outputs of a network, unless its cu
 KNOT_COUNT = 16
 
 # From a network's outputs to a curve's parameters.
-INITIAL_WIDTH, WIDTH_GAIN, LEVEL_GAIN, AMPLITUDE_GAIN, KNOT_GAIN = 0.055, 2.3, 2.0, 0.75, 4.0
+INITIAL_WIDTH, WIDTH_GAIN, LEVEL_GAIN, AMPLITUDE_GAIN, KNOT_GAIN = 0.07, 2.3, 1.8, 0.75, 4.0
 MAX_OFFSET = 0.75  # of the location from the middle of the range
 MIN_LOG_WIDTH, MAX_LOG_WIDTH, MAX_LOG_AMPLITUDE = -5.0, 1.5, 1.0
 
@@ -34,11 +34,11 @@ COEFFICIENT_PENALTIES = 0.0, 0.09, 1.0
 PRICE_PENALTIES = 0.0, 0.02, 2.0
 MIN_SLOPES = 1.0, 2.0  # of w₁, for a peak and for a price
 MAX_ASYMMETRY, MAX_COST = 0.8, 0.5  # of a peak, |w₂|/w₁; of a price, -w₂/w₁
-MIN_WINDOW, MAX_WINDOW = 20.0, 500.0  # rounds in the fit; between them, an eighth of all rounds
+MIN_WINDOW, MAX_WINDOW = 20.0, 1500.0  # rounds in the fit; between them, a quarter of all rounds
 REPLAY_WEIGHT = 0.6  # of a replayed sample in the fit, relative to a new one
 
 GRADIENT_WINDOW, MAX_GRADIENT = 300.0, 4.0  # of the normalization of gradients to unit scale
-WIDTH_GRADIENT, LEVEL_GRADIENT = 0.7, 0.25  # relative to that of the location
+WIDTH_GRADIENT, LEVEL_GRADIENT = 0.8, 0.3  # relative to that of the location
 
 
 @jit
@@ -179,7 +179,7 @@ class Curves(State):
     def add_sample(self, expert: int, weight: float, is_new: bool, round_count: float) -> None:
         """Add the sample of the last `compute_gradients` to the fit of the coefficients."""
         gram, basis = self.grams[expert], self.basis
-        retention = 1 - is_new / min(MIN_WINDOW + round_count / 8, MAX_WINDOW)
+        retention = 1 - is_new / min(MIN_WINDOW + round_count / 4, MAX_WINDOW)
         weight *= self.precision * (1.0 if is_new else REPLAY_WEIGHT)
         for i in range(3):
             for j in range(4):

@@ -36,19 +36,19 @@ EXPERTS = (
 )
 
 # An expert's log-weight follows its own squared error, and its contribution to that of the mean.
-SELECTION_RATE, STACKING_RATE, WEIGHT_RETENTION = 0.05, 0.1, 0.999
+SELECTION_RATE, STACKING_RATE, WEIGHT_RETENTION = 0.1, 0.1, 0.9995
 MAX_EVIDENCE = 10.0  # of one round
 MIN_WEIGHT = 1e-3  # an expert with less is left out of predictions
 
 # Samples that an expert replays in a round: more, the higher the weight of its family.
-MAX_LINEAR_REPLAYS, MAX_DEEP_REPLAYS = 2, 8
-REPLAY_BUDGET, BUDGET_INPUT_SIZE = 12, 100  # of all families; it falls for a larger input
-REPLAY_TEMPERATURE = 2.0  # of the log-weight, so that an expert that is behind can recover
+MAX_LINEAR_REPLAYS, MAX_DEEP_REPLAYS = 4, 10
+REPLAY_BUDGET, BUDGET_INPUT_SIZE = 16, 150  # of all families; hidden layers get less beyond it
+REPLAY_TEMPERATURE = 3.0  # of the log-weight, so that an expert that is behind can recover
 
 ERROR_WINDOW = 1000.0  # rounds, at most, in the mean squared error; at first a third of all
 REWARD_WINDOW = 10_000  # rounds, at most, in the reward's mean and variance
 WARMUP_ROUNDS = 40.0  # in which the standard error falls as 1/t
-ERROR_FLOOR = 0.05  # of the reward's variance; exact predictions of one action prove no optimum
+ERROR_FLOOR = 0.02  # of the reward's variance; exact predictions of one action prove no optimum
 MIN_VARIANCE = 1e-12
 
 
@@ -172,8 +172,10 @@ class CurveState(State):
             shares[families[expert]] = max(shares[families[expert]], log_weight)
         exponentiate_scores(shares)
         normalize_weights(shares)
-        budget = REPLAY_BUDGET * min(BUDGET_INPUT_SIZE / input_size, 1.0)
         for expert in range(len(families)):
+            budget = 1.0 * REPLAY_BUDGET
+            if self.is_deep[expert]:
+                budget *= min(BUDGET_INPUT_SIZE / input_size, 1.0)
             count = int(budget * shares[families[expert]] + self.samples.phase)  # unbiased rounding
             limit = MAX_DEEP_REPLAYS if self.is_deep[expert] else MAX_LINEAR_REPLAYS
             self.replay_counts[expert] = min(count, limit)

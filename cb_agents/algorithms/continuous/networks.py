@@ -14,10 +14,10 @@ BIAS_ROW, RANDOM_ROW_COUNT = 0, 256  # the leading rows start at random values, 
 MAX_INPUT_SIZE = 4096
 DIRECT_COUNT = 3  # the leading outputs of a network, which also have direct weights on the input
 WIDTH = 32  # of both hidden layers
-EMBEDDING_SCALE, HIDDEN_SCALE, OUTPUT_SCALE = 0.7, 0.5, 0.25  # of the initial weights
+EMBEDDING_SCALE, HIDDEN_SCALE, OUTPUT_SCALE = 0.5, 0.5, 0.22  # of the initial weights
 
 # Learning rates, for gradients with a root mean square near 1.
-EMBEDDING_RATE, HIDDEN_RATE, OUTPUT_RATE = 0.16, 0.028, 0.03
+EMBEDDING_RATE, HIDDEN_RATE, OUTPUT_RATE = 0.17, 0.028, 0.035
 LINEAR_RATE, SKIP_RATE = 0.12, 0.01  # of the direct weights, without and with hidden layers
 BIAS_RATES = 0.06, 0.015  # likewise
 INITIAL_SQUARES = 25.0  # of AdaGrad's sums, which keeps the first steps short
@@ -26,7 +26,7 @@ RARE_FEATURE_STEPS = 12.0  # a rare feature's sum starts at this many steps of t
 SQUARE_RETENTION = 0.9999  # a step, so that the hidden layers never stop adapting
 
 # Regularization, spread over the occurrences of a feature.
-LINEAR_PENALTY, EMBEDDING_DECAY, DECAY_PRIOR_COUNT = 22.0, 0.11, 20.0
+LINEAR_PENALTY, EMBEDDING_DECAY, DECAY_PRIOR_COUNT = 8.0, 0.11, 20.0
 
 f32 = np.float32
 

@@ -26,7 +26,8 @@ RECENCY_EXPONENT = 0.6  # below 1, replay prefers recent samples
 # Besides its z-score, a dense feature is interpolated between the two nearest of several knots.
 KNOTS_PER_DEVIATION, MAX_INTERPOLATED_FEATURES = 6.0, 128
 KNOTS_PER_FEATURE = int(2 * MAX_Z_SCORE * KNOTS_PER_DEVIATION) + 2
-LINEAR_KNOT_SCALE, DEEP_KNOT_SCALE = 0.25, 0.75
+LINEAR_KNOT_SCALE, DEEP_KNOT_SCALE = 0.3, 0.75
+SPARSE_SCALE = 2.0  # an indicator then counts about as much as a z-score
 MAX_SPARSE_VALUE = 5.0  # root mean squares of the sparse values so far
 
 
@@ -110,7 +111,9 @@ class Samples(State):
         unit = math.sqrt(max(self.sparse_square, 1.0))
         value = min(max(value / unit, -MAX_SPARSE_VALUE), MAX_SPARSE_VALUE)
         rows[size] = row & (ROW_COUNT - 1)
-        self.values[0, size] = self.values[1, size] = value / math.sqrt(self.mean_norm)
+        self.values[0, size] = self.values[1, size] = (
+            SPARSE_SCALE * value / math.sqrt(self.mean_norm)
+        )
         return size + 1
 
     @noinline_kernel

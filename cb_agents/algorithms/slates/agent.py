@@ -47,10 +47,12 @@ DEFAULT_REWARD_RANGE = 0, 1
 class LoggedSlates(Protocol):
     """The members of a `SlateLog` that an agent reads."""
 
-    rounds: LoggedRounds
     actions: IntArray
     position_rewards: FloatArray | None
     marginal_probabilities: FloatArray | None
+
+    @property
+    def rounds(self) -> LoggedRounds: ...
 
 
 @register_class("slate")
