@@ -1,4 +1,4 @@
-"""The default agent: upper confidence bounds on a stacked ensemble, with change detection."""
+"""The default agent: upper confidence bounds on a stacked ensemble, with probes and restarts."""
 
 from collections.abc import Mapping
 
@@ -31,7 +31,7 @@ class MonitoredLearner(RegressionLearner):
     ) -> None:
         super().__init__(model, rule, layout, reward_scaler)
         self.drop_detector, self.has_dropped = DropDetector(), False
-        self.prober = Prober(self.summary.arm_capacity, layout.action_count)
+        self.prober = Prober(self.summary.arm_limit, layout.action_count)
 
     def create_model(self) -> None:
         super().create_model()
@@ -42,11 +42,8 @@ class MonitoredLearner(RegressionLearner):
     @kernel
     def compute_probabilities(self, round: Round, probabilities: FloatArray) -> None:
         self.apply_rule(round, probabilities)
-        summary, count = self.summary, len(round.actions)
-        self.prober.load_cells(summary.cells[: summary.cell_count])
-        self.prober.add_probes(
-            round.actions, summary.arms, compute_max(self.means[:count]), probabilities
-        )
+        best_mean = compute_max(self.means[: len(round.actions)])
+        self.prober.add_probes(self.summary, round.actions, best_mean, probabilities)
 
     @kernel
     def apply_update(
@@ -54,11 +51,7 @@ class MonitoredLearner(RegressionLearner):
     ) -> bool:
         summary, target = self.summary, self.reward_scaler.scale_reward(reward)
         needs_refit = self.model.update(round, action, target, weight)
-        self.prober.load_cells(summary.cells[: summary.cell_count])
-        self.prober.add_round(summary.arms[0], reward, summary.mean_sum)
-        self.prober.add_evidence(
-            summary.arms[0], target, probability, summary.prediction, summary.policy_mean
-        )
+        self.prober.add_round(summary, reward, target, probability)
         self.has_dropped = self.drop_detector.add_reward(target, summary.prediction)
         return needs_refit or self.has_dropped
 
@@ -77,9 +70,15 @@ class MonitoredLearner(RegressionLearner):
 class Auto(RegressionAgent):
     """The agent to try first. It has no hyperparameters, and bounded memory and time a round.
 
-    It stacks ridge regression, two classifiers and a Gaussian process on the nearest recent rounds,
-    and learns the weight of each from its own errors. It keeps probing the actions that it has
-    abandoned, and starts again when the rewards drop.
+    It stacks linear, local, tree and hashed models, and learns the weight of each from its own
+    errors. It keeps probing every action in every context, plays more of those whose probes earn
+    more than its own choice, and starts again when the rewards drop.
+
+    Args:
+        n_actions: leave it out if each call passes its candidates as `actions=`.
+        n_contexts: if given, contexts are the integers below it.
+        seed: of the sampling of actions.
+        reward_range: validates rewards, unless it is None. Their scale is taken from the data.
 
     >>> from cb_agents import evaluate
     >>> bool(evaluate("auto", "cb/Classification-v0").total_reward[0] > 0.85 * 1797)

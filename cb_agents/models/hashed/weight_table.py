@@ -12,6 +12,7 @@ SLOT_MASK = 2**TABLE_BITS - 1
 KEY_MASK = 2**31 - 1  # keys and multipliers have 31 bits, so that no product overflows
 PRECISION, WEIGHTED_SUM = 0, 1  # the columns of `WeightTable.evidence`
 MAX_PRECISION = 1e4  # beyond it old evidence is discounted, so that a weight can follow drift
+RETAINED_PRECISION = 1.0  # by `limit_evidence`
 PRIOR_LEARNING_RATE = 0.5  # of AdaGrad on the logarithm of a prior variance
 INITIAL_GRADIENT_SUM = 0.3  # damps AdaGrad's first steps
 MAX_PRIOR_VARIANCE = 25.0  # on separable data a logistic model's would grow without bound
@@ -109,6 +110,11 @@ class WeightTable(State):
             self.prior_precisions[group] = max(precision, 1 / MAX_PRIOR_VARIANCE)
             self.gradients[group], self.is_pending[group] = 0.0, False
         self.pending_count[0] = 0
+
+    def limit_evidence(self) -> None:
+        """Discount each weight's evidence to that of a few rounds."""
+        precisions = np.maximum(self.evidence[:, PRECISION, None], RETAINED_PRECISION)
+        self.evidence *= RETAINED_PRECISION / precisions
 
     def scale_weights(self, factor: float) -> None:
         self.evidence[:, WEIGHTED_SUM] *= factor

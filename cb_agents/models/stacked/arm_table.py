@@ -70,7 +70,7 @@ class ArmTable(State):
 
     @kernel
     def compute_coverage(self, kind: int) -> float:
-        """Return 1 if the distinct keys of this kind are few enough to explore, and 0 for twice that."""
+        """Return 1 if the keys of this kind are few enough to explore, and 0 for twice as many."""
         budget = self.action_count + self.round_count / ROUNDS_PER_KEY
         return min(max(2 - self.distinct_counts[kind] / budget, 0.0), 1.0)
 

@@ -31,7 +31,7 @@ class DenseEncoder(State):
     field_sizes: FloatArray = stored("field_sizes")  # columns by namespace
 
     def __init__(self, numeric_count: int) -> None:
-        self.width, self.numeric_columns = numeric_count, np.arange(numeric_count)
+        self.width, self.numeric_columns = numeric_count, np.arange(numeric_count, dtype=np.int64)
         self.categories = KeyTable(MAX_CATEGORY_COLUMNS)
         self.category_columns = np.zeros(MAX_CATEGORY_COLUMNS, np.int64)
         self.field_sizes = np.zeros(NAMESPACE_COUNT)

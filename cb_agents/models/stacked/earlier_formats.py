@@ -11,7 +11,7 @@ import numpy as np
 from cb_agents.backend import RoundView
 from cb_agents.models.base import MODEL_INTERFACE
 from cb_agents.models.stacked.dense_models import DENSE_FEATURE_COUNT, RIDGE
-from cb_agents.models.stacked.inputs import CROSSED, SHARED, TOKENS
+from cb_agents.models.stacked.inputs import CROSSED, MAX_WEIGHT, SHARED, TOKENS
 from cb_agents.models.stacked.replay_buffer import get_recent_slots
 from cb_agents.serialization.regression_migration import Tree
 from cb_core.arrays import FloatArray
@@ -20,6 +20,7 @@ from cb_core.validation import check_index_range, validate_finite_array
 if TYPE_CHECKING:
     from cb_agents.models.stacked.model import StackedState
 
+MAX_SHARED_COUNT = 1000.0  # plays at which new arms get as much weight as a saved candidate model
 TABLE_PASS_COUNT = 8  # over a table of means, since the base models take one step a sample
 
 
@@ -39,7 +40,7 @@ def load_earlier_format(state: "StackedState", saved: Tree, round_count: float) 
         state.crossed.set_state(saved)
         state.shared_stacker.select_expert(CROSSED)
         state.arm_stacker.select_expert(SHARED)
-        state.arms.shared_play_count = round_count / state.arms.action_count
+        state.arms.shared_play_count = min(round_count / state.arms.action_count, MAX_SHARED_COUNT)
     state.arms.round_count = round_count
 
 
@@ -90,7 +91,10 @@ def _load_dense_models(state: "StackedState", saved: Tree) -> None:
     stacker.update_weights()
     rows = get_recent_slots(buffer.next_slot, buffer.size)
     state.forest.fit_rows(
-        buffer.contexts[rows], buffer.actions[rows] + 1, buffer.rewards[rows], buffer.weights[rows]
+        buffer.contexts[rows],
+        buffer.actions[rows] + 1,
+        buffer.rewards[rows],
+        buffer.weights[rows].clip(max=MAX_WEIGHT),
     )
 
 

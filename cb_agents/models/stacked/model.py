@@ -1,7 +1,6 @@
 """`Auto`'s model: a stack over the models of each arm, and over those that all candidates share."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from cb_agents.backend import (
     stored,
     variable,
 )
-from cb_agents.backend.arithmetic import compute_max, normalize_weights
+from cb_agents.backend.arithmetic import compute_max
 from cb_agents.models.base import MODEL_INTERFACE
 from cb_agents.models.bootstrap import EmptyEnsemble
 from cb_agents.models.hashed.candidate_model import CandidateState
@@ -34,9 +33,6 @@ from cb_agents.models.stacked.earlier_formats import load_earlier_format
 from cb_agents.models.stacked.forest import (
     COARSE_MEAN,
     FINE_MEAN,
-    PLAY_SHARE,
-    POOLED,
-    REWARD_SHARE,
     Forest,
 )
 from cb_agents.models.stacked.inputs import (
@@ -47,6 +43,7 @@ from cb_agents.models.stacked.inputs import (
     FOREST_FINE,
     FOREST_POSTERIOR,
     INTERCEPT,
+    MAX_WEIGHT,
     POOLED_COARSE,
     POOLED_FINE,
     SHARED,
@@ -54,42 +51,32 @@ from cb_agents.models.stacked.inputs import (
     SHARED_PRIOR_WEIGHTS,
     TOKENS,
 )
+from cb_agents.models.stacked.random_trees import POOLED
+from cb_agents.models.stacked.round_summary import RoundSummary
 from cb_agents.models.stacked.stacker import Stacker
 from cb_agents.models.stacked.token_model import TokenModel
 from cb_agents.models.stacked.trend import ResidualTrend
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.rounds import Round, RoundLayout
+from cb_core.saved_state import SavedState
 
 TOKEN_ARM_COUNT = 16  # the token model of candidates is sized for this many arms
-MIN_ARM_CAPACITY, COLUMN_INCREMENT = 4, 2
-POSTERIOR_ITERATIONS = 3
+MIN_ARM_CAPACITY = 4
 AVERAGING_WINDOW, PRIOR_ROUND_COUNT = 1000, 10  # of the mean reward
-MAX_WEIGHT = 1e6  # of a round, and its reciprocal; keeps covariances and float32 sums finite
-MAX_CELL_COUNT = 64
 
 # The exploration bonus: the weights of its terms, and of the terms of its scale.
 RIDGE_BONUS, LOCAL_BONUS, COUNT_BONUS = 0.25, 0.3, 0.35
+SHARED_DISCOUNT = 0.7  # of the ridge's term, where the shared model has all weight
 BASE_SCALE, ERROR_SCALE, GAP_SCALE = 0.15, 1.2, 0.9
 
 
-class RoundSummary(State):
-    """What the last `predict` or `update` found, for the agent's probes and change detection."""
-
-    cell_count: int = variable()
-    mean_sum: float = variable()  # over the arms
-    prediction: float = variable()  # of the played action, without its trend
-    policy_mean: float = variable()  # the mean reward of the rounds with a similar context
-
-    def __init__(self, action_capacity: int, arm_capacity: int) -> None:
-        self.arm_capacity, self.mean_sum = arm_capacity, 0.0
-        self.arms, self.cells = (
-            np.zeros(action_capacity, np.int64),
-            np.zeros(MAX_CELL_COUNT, np.int64),
-        )
-        self.cell_count, self.prediction, self.policy_mean = 0, 0.0, 0.0
-
-
 class StackedState(State):
+    """An action's mean moves from the shared stacker's to its arm's as that arm is played.
+
+    `tokens` and `crossed` are links, so that an agent without sparse features or candidates
+    neither compiles nor allocates them.
+    """
+
     arms: ArmTable = stored("arms")
     context_encoder: DenseEncoder = stored("context_encoder")
     candidate_encoder: DenseEncoder = stored("candidate_encoder")
@@ -104,7 +91,7 @@ class StackedState(State):
     is_cache_valid: bool = variable()  # whether `dense` has the features of `cached_context`
 
     def __init__(self, layout: RoundLayout) -> None:
-        self._layout, self.has_candidates = layout, layout.has_candidates
+        self.has_candidates = layout.has_candidates
         self.has_context_index = layout.context_count > 0
         self.has_tokens = layout.has_sparse_context or self.has_context_index
         self.arms = ArmTable(layout)
@@ -115,20 +102,16 @@ class StackedState(State):
         self.crossed = MODEL_INTERFACE.link(crossed or EmptyEnsemble())
         self.arm_stacker = Stacker(ARM_PRIOR_WEIGHTS, ARM_EXPERTS)
         self.shared_stacker = Stacker(SHARED_PRIOR_WEIGHTS, SHARED_EXPERTS)
-        self.trend, self.summary = (
-            ResidualTrend(arm_limit),
-            RoundSummary(layout.action_count, arm_limit),
-        )
+        self.trend = ResidualTrend(arm_limit)
+        self.summary = RoundSummary(layout.action_count, arm_limit)
         self.mean_reward, self.is_cache_valid = 0.5, False
         self.token_round = RoundView()
-        self.all_arms = np.arange(arm_limit)
+        self.all_arms = np.arange(arm_limit, dtype=np.int64)
         self.played_action, self.index_token = np.zeros((2, 1), np.int64)
         self.token_value = np.ones(1)
         self.token_means, self.token_deviations, self.arm_means = np.zeros((3, arm_limit))
-        self.forest_posterior, self.failure_odds = np.zeros((2, arm_limit))
-        self.crossed_means, self.crossed_deviations, self.scaled_bonuses = np.zeros(
-            (3, layout.action_count)
-        )
+        self.crossed_means, self.crossed_deviations = np.zeros((2, layout.action_count))
+        self.dense_bonuses = np.zeros(layout.action_count)
         self._create_token_model()
         self._create_dense_models()
 
@@ -147,7 +130,7 @@ class StackedState(State):
         self.dense = DenseModels(capacity, width)
         self.forest = Forest(capacity, width, candidate_width)
         self.vector, self.cached_context = np.zeros(width + candidate_width), np.zeros(width)
-        self.is_cache_valid = False
+        self.has_candidate_columns, self.is_cache_valid = candidate_width > 0, False
 
     @noinline_kernel
     def load_context(self, round: Round) -> None:
@@ -172,55 +155,25 @@ class StackedState(State):
             self.cached_context[j] = context[j]
         if not self.is_cache_valid:
             self.dense.compute_features(context, arm_count)
-            if len(context) == len(self.vector):
-                self.forest.find_leaves(context)
-                self.forest.predict_outputs(POOLED, min(arm_count + 2, len(self.forest.sums)))
-                self.compute_forest_posterior(arm_count)
+            if not self.has_candidate_columns:
+                self.forest.trees.find_leaves(context)
+                self.forest.predict_outputs(POOLED, min(arm_count + 1, len(self.all_arms)) + 1)
+                self.forest.predict_posterior(arm_count)
             self.is_cache_valid = True
-        self.find_cells()
-
-    @noinline_kernel
-    def compute_forest_posterior(self, arm_count: int) -> None:
-        """Estimate which arm is right if exactly one is, by expectation maximization."""
-        posterior, odds = self.forest_posterior[:arm_count], self.failure_odds
-        plays, rewards = self.forest.outputs[PLAY_SHARE, 1:], self.forest.outputs[REWARD_SHARE, 1:]
-        for arm in range(arm_count):
-            posterior[arm] = min(max(self.forest.outputs[FINE_MEAN, arm + 1], 0.01), 0.99)
-        for _ in range(POSTERIOR_ITERATIONS):
-            normalize_weights(posterior)
-            total = 0.0
-            for arm in range(arm_count):
-                odds[arm] = max(plays[arm] - rewards[arm], 0.0) / (1 - posterior[arm] + 1e-9)
-                total += odds[arm]
-            for arm in range(arm_count):
-                posterior[arm] = max(rewards[arm], 0.0) + posterior[arm] * (
-                    total - odds[arm] + 0.01
-                )
-        normalize_weights(posterior)
-
-    @noinline_kernel
-    def find_cells(self) -> None:
-        """The context's cells are all contexts, its categories, and a side of each number."""
-        cells, round, count = self.summary.cells, self.token_round, 1
-        for i in range(len(round.context_indices)):
-            if round.context_values[i] == 1 and count < MAX_CELL_COUNT:
-                cells[count], count = round.context_indices[i] + 1, count + 1
-        for column in self.context_encoder.numeric_columns[: MAX_CELL_COUNT - count]:
-            is_high = self.cached_context[column] > self.dense.scaler.means[column]
-            cells[count], count = 2**30 + 2 * column + is_high, count + 1
-        self.summary.cell_count = count
+        numeric_columns = self.context_encoder.numeric_columns
+        self.summary.find_cells(token_round, numeric_columns, context, self.dense.scaler.means)
 
     @noinline_kernel
     def load_action(self, round: Round, action: int, crossed_mean: float) -> int:
         """Write the inputs of both stackers, and return the arm."""
         arm, forest = self.arms.find_arm(round, action), self.forest
-        if len(self.vector) > len(self.cached_context):
+        if self.has_candidate_columns:
             indices, values = self.get_candidate_categories(round, action)
             candidate = self.vector[len(self.cached_context) :]
             self.candidate_encoder.encode_row(
                 round.candidate_features[action], indices, values, candidate
             )
-            forest.find_leaves(self.vector)
+            forest.trees.find_leaves(self.vector)
             forest.predict_outputs(POOLED, POOLED + 1)
             forest.predict_outputs(arm + 1, arm + 2)
         inputs = self.shared_stacker.inputs
@@ -231,9 +184,8 @@ class StackedState(State):
         inputs = self.arm_stacker.inputs
         inputs[FOREST_FINE] = forest.outputs[FINE_MEAN, arm + 1]
         inputs[FOREST_COARSE] = forest.outputs[COARSE_MEAN, arm + 1]
-        inputs[SHARED] = (
-            self.shared_stacker.predict_mean() if self.has_candidates else inputs[RIDGE]
-        )
+        if self.has_candidates:
+            inputs[SHARED] = self.shared_stacker.predict_mean()
         return arm
 
     @noinline_kernel
@@ -246,10 +198,10 @@ class StackedState(State):
             inputs[row] = inputs[RIDGE]
         if is_trained and self.has_tokens:
             inputs[TOKENS] = self.token_means[arm]
-        if is_trained and len(self.vector) == len(self.cached_context):
+        if is_trained and not self.has_candidate_columns:
             inputs[FOREST_FINE] = self.forest.outputs[FINE_MEAN, arm + 1]
             inputs[FOREST_COARSE] = self.forest.outputs[COARSE_MEAN, arm + 1]
-            inputs[FOREST_POSTERIOR] = self.forest_posterior[arm]
+            inputs[FOREST_POSTERIOR] = self.forest.posterior[arm]
 
     @kernel
     def get_candidate_categories(self, round: Round, action: int) -> tuple[IntArray, FloatArray]:
@@ -271,17 +223,13 @@ class StackedState(State):
         self.crossed.predict(round, self.crossed_means[:count], self.crossed_deviations[:count])
         token_share = min(max(weights[TOKENS], 0.0), 1.0) * self.has_tokens
         shared_share = min(max(weights[SHARED], 0.0), 1.0) * self.has_candidates
-        ridge_bonus = RIDGE_BONUS * (1 - token_share)
+        ridge_bonus = RIDGE_BONUS * (1 - token_share) * (1 - SHARED_DISCOUNT * shared_share)
         count_bonus = COUNT_BONUS * math.log1p(arms.round_count)
         for i in range(count):
-            arm = self.summary.arms[i] = self.load_action(
-                round, round.actions[i], self.crossed_means[i]
-            )
-            means[i], share = (
-                self.predict_mean() + self.trend.predict_residual(arm),
-                arms.arm_weight,
-            )
-            self.scaled_bonuses[i] = share * (
+            arm = self.load_action(round, round.actions[i], self.crossed_means[i])
+            self.summary.arms[i], share = arm, arms.arm_weight
+            means[i] = self.predict_mean() + self.trend.predict_residual(arm)
+            self.dense_bonuses[i] = share * (
                 ridge_bonus * dense.ridge_deviations[arm]
                 + LOCAL_BONUS * abs(weights[LOCAL_REWARD]) * dense.local_deviations[arm]
             )
@@ -295,7 +243,7 @@ class StackedState(State):
         scale = BASE_SCALE + ERROR_SCALE * self.arm_stacker.squared_error + GAP_SCALE * gap
         scale *= math.sqrt(min(max(2 * self.mean_reward, 0.0), 1.0))
         for i in range(len(deviations)):
-            deviations[i] += scale * self.scaled_bonuses[i]
+            deviations[i] += scale * self.dense_bonuses[i]
 
     @kernel
     def update(self, round: Round, action: int, reward: float, weight: float) -> bool:
@@ -319,7 +267,7 @@ class StackedState(State):
         arm = summary.arms[0] = self.load_action(round, action, self.crossed_means[0])
         summary.prediction = self.predict_mean()
         summary.policy_mean = self.mean_reward
-        if len(self.vector) == len(self.cached_context):
+        if not self.has_candidate_columns:
             summary.policy_mean = self.forest.outputs[COARSE_MEAN, POOLED]
         self.trend.add_residual(arm, reward - summary.prediction, weight)
         if self.has_candidates:
@@ -362,12 +310,19 @@ class StackedState(State):
         self._create_dense_models()
 
     def discard_history(self) -> None:
-        """Start again after a change of the rewards."""
+        """Start again after a change of the rewards. Hashed weights keep a little evidence.
+
+        Most of them belong to rare features, which would take long to learn again.
+        """
+        previous_tokens = get_link_target(self.tokens)
         self._reset_arm_models()
         self.arm_stacker = Stacker(ARM_PRIOR_WEIGHTS, ARM_EXPERTS)
         self.mean_reward = 0.5
+        if self.has_tokens:
+            terms = get_link_target(self.tokens).terms = previous_tokens.terms
+            terms.table.limit_evidence()
         if self.has_candidates:
-            self.crossed = MODEL_INTERFACE.link(CandidateState(self._layout, LogisticLink(), True))
+            get_link_target(self.crossed).terms.table.limit_evidence()
 
     def rescale_rewards(self, slope: float, offset: float) -> None:
         for model in self.dense, self.forest, *map(get_link_target, (self.tokens, self.crossed)):
@@ -386,7 +341,7 @@ class StackedState(State):
         self.mean_reward = source.mean_reward
         self._resize_dense_models(source.dense, source.forest)
 
-    def set_state(self, values: Mapping[str, Any]) -> None:
+    def set_state(self, values: SavedState) -> None:
         """The arms and the columns determine the shapes of the dense models."""
         if "earlier_format" in values:
             load_earlier_format(self, values["earlier_format"], float(values["round_count"]))
