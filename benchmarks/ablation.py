@@ -14,19 +14,21 @@ import numpy as np
 import cb_agents
 from benchmarks.measure import print_table
 from cb_agents.models.auto_model import AutoModel
-from cb_agents.models.stacked import dense_models as stacked
+from cb_agents.models.stacked import dense_models, inputs
+from cb_agents.models.stacked.model import StackedState
 from cb_core.arrays import FloatArray
 from cb_core.rounds import RoundLayout
 
 ROUND_COUNT = 4000  # of each generated problem
 PEER_LOSSES = "peer-losses.csv"
 PARTS = {
-    "linear discriminant": [stacked.LINEAR_POSTERIOR],
-    "quadratic discriminant": [stacked.QUADRATIC_POSTERIOR],
-    "additive classifier": [stacked.ADDITIVE_POSTERIOR],
-    "local Gaussian process": [stacked.LOCAL_REWARD, stacked.LOCAL_RIDGE],
-    "neighbors' other actions": [stacked.SAME_ACTION_REWARD, stacked.OTHER_ACTION_REWARD],
-    "wide smoother": [stacked.SMOOTHED_REWARD, stacked.SMOOTHED_WEIGHT],
+    "linear discriminant": [dense_models.LINEAR_POSTERIOR],
+    "quadratic discriminant": [dense_models.QUADRATIC_POSTERIOR],
+    "additive classifier": [dense_models.ADDITIVE_POSTERIOR],
+    "local Gaussian process": [dense_models.LOCAL_REWARD, dense_models.LOCAL_RIDGE],
+    "neighbors' other actions": [dense_models.SAME_ACTION_REWARD, dense_models.OTHER_ACTION_REWARD],
+    "wide smoother": [dense_models.SMOOTHED_REWARD, dense_models.SMOOTHED_WEIGHT],
+    "forest": [inputs.FOREST_FINE, inputs.FOREST_COARSE, inputs.FOREST_POSTERIOR],
 }
 
 Problem = tuple[FloatArray, FloatArray, FloatArray]  # contexts, rewards, mean rewards
@@ -36,8 +38,15 @@ class AblatedModel(AutoModel):
     def __init__(self, ablated: Collection[int]) -> None:
         self.ablated = ablated
 
-    def create_state(self, layout: RoundLayout) -> Any:
-        return stacked.StackedState(layout, self.ablated)
+    def create_state(self, layout: RoundLayout) -> StackedState:
+        """Fix the stacker's weights on the ablated inputs at 0."""
+        state, ablated = super().create_state(layout), list(self.ablated)
+        regression = state.arm_stacker.regression
+        diagonal = regression.covariances.row_offsets[1:] - 1
+        regression.coefficients[0, ablated] = regression.covariances.entries[
+            0, diagonal[ablated]
+        ] = 0
+        return state
 
 
 class AblatedAuto(cb_agents.Auto):

@@ -149,7 +149,10 @@ def play_problem(agent: cb_agents.Agent, problem: Problem, form: str) -> list[in
     rng, choices = np.random.default_rng(0), []
     rows = zip(*(np.asarray(values).tolist() for values in problem.columns.values()), strict=True)
     for t, (row, mask) in enumerate(zip(rows, ~np.isnan(problem.means), strict=True)):
-        context, available = dict(zip(problem.columns, row, strict=True)), mask.nonzero()[0].tolist()
+        context, available = (
+            dict(zip(problem.columns, row, strict=True)),
+            mask.nonzero()[0].tolist(),
+        )
         if form == "fixed":
             choices.append(int(action := agent.act(context, mask=mask)))
         else:

@@ -5,11 +5,13 @@ import pytest
 from scipy import special, stats
 from scipy.spatial.distance import cdist
 
-from cb_agents.models.stacked import discriminant, local_gp
+from cb_agents.models.stacked import discriminant, forest, local_gp, random_trees
 from cb_agents.models.stacked.block_ridge import BlockRidge, InverseGram
+from cb_agents.models.stacked.dense_encoder import DenseEncoder
 from cb_agents.models.stacked.dense_models import DenseModels
 from cb_agents.models.stacked.replay_buffer import ReplayBuffer
 from cb_agents.models.standardizer import Standardizer
+from cb_core.features.hashing import hash_token
 
 RNG = np.random.default_rng(0)
 X, WEIGHTS = RNG.normal(size=(40, 5)), RNG.uniform(0.5, 2, 40)
@@ -103,3 +105,64 @@ def test_local_process_and_its_gradient_match_numpy():
     gp.compute_gradient(TARGETS[slots])
     slopes = [(predict_reward(step) - expected) / 1e-6 for step in 1e-6 * np.eye(7)]
     np.testing.assert_allclose(gp.gradient, slopes, rtol=0.01, atol=1e-6)
+
+
+def fit_forest(features, outputs, rewards):
+    model = forest.Forest(3, features.shape[1], 0)
+    model.fit_rows(features, outputs, rewards, np.ones(len(rewards)))
+    return model
+
+
+def test_forest_shrinks_each_leaf_toward_its_ancestors():
+    model, query = fit_forest(X, LABELS + 1, TARGETS), X[0] / 2
+    trees, expected = model.trees, np.zeros(4)
+    for tree in range(random_trees.TREE_COUNT):
+        node, is_inside, means = 0, np.ones(len(X), bool), np.full(4, TARGETS.mean())
+        while True:
+            masks = np.array([is_inside, *(is_inside & (arm == LABELS) for arm in range(3))])
+            prior_count = forest.FINE_PRIOR_COUNT
+            means = (masks @ TARGETS + prior_count * means) / (masks.sum(axis=1) + prior_count)
+            if not trees.children[tree, node]:
+                break
+            column, threshold = trees.columns[tree, node], trees.thresholds[tree, node]
+            is_inside &= (X[:, column] > threshold) == (query[column] > threshold)
+            node = trees.children[tree, node] + (query[column] > threshold)
+        assert node > 0
+        expected += means / random_trees.TREE_COUNT
+    trees.find_leaves(query)
+    model.predict_outputs(0, 4)
+    np.testing.assert_allclose(model.outputs[forest.FINE_MEAN], expected, rtol=1e-5)
+
+
+def test_forest_finds_the_relevant_column_among_many():
+    features = np.random.default_rng(0).normal(size=(1000, 40))
+    trees = fit_forest(features, np.zeros(1000, np.int64), 1.0 * (features[:, 7] > 0)).trees
+    assert np.mean(trees.columns[-8:, 0] == 7) >= 0.5
+
+
+def test_forest_refuses_a_saved_cycle():
+    state = fit_forest(X, LABELS + 1, TARGETS).get_state()
+    state["trees"]["children"][0, 1] = 1
+    with pytest.raises(ValueError, match="children must have higher indices"):
+        forest.Forest(3, 5, 0).set_state(state)
+
+
+def test_dense_encoder_gives_columns_to_segments_rather_than_to_users():
+    encoder, rng = DenseEncoder(0), np.random.default_rng(0)
+    for t in range(1500):
+        tokens = f"user={rng.integers(10**5)}", f"segment={rng.integers(20)}"
+        encoder.fit_row(np.array(list(map(hash_token, tokens))), np.ones(2), float(t))
+    keys = encoder.categories.keys[: encoder.categories.size]
+    assert {hash_token(f"segment={value}") for value in range(20)} <= set(keys.tolist())
+    assert encoder.width <= 28
+
+
+@pytest.mark.parametrize("index", [0, 5, 500])
+def test_standardizer_recovers_from_an_outlier(index):
+    values, moments = np.random.default_rng(0).normal(3, 2, (1000, 1)), Standardizer(1)
+    values[index] = 1e9
+    for row in values:
+        moments.add_sample(row)
+    moments.update_scales()
+    assert moments.means[0] == pytest.approx(3, abs=1)
+    assert 1 < 1 / moments.scales[0] < 4

@@ -16,7 +16,7 @@ ID_NAMESPACE = hash_token("<id>=") >> TOKEN_BITS
 ID, ALL_FEATURES, CATEGORIES = range(3)
 KEY_COUNT, NO_KEY = 3, -1
 ARMS_PER_PLAY = 8  # a key needs one more recent play to become an arm per this many arms
-ROUNDS_PER_KEY = 500  # new keys are explored in full if they are no more frequent than this
+ROUNDS_PER_KEY = 500  # new keys are explored if they are no more frequent than this
 PRIOR_PLAY_COUNT = 50.0  # plays at which an arm's models get as much weight as the shared one
 UNPLAYED_COUNT = 0.25  # bounds the novelty of a key that has never been played
 
@@ -29,8 +29,9 @@ class ArmTable(State):
     whose models are untrained.
 
     Attributes:
-        novelty: of the action of the last `find_arm`: about 1 / its plays, and less where new keys
-            are too frequent to be explored one by one.
+        novelty: of the action of the last `find_arm`: about 1 / its plays; the square of that in
+            a catalog; and 0 where new keys are too frequent to be explored one by one.
+        coverage: 1 if the keys of its kind are no more than the candidates of one round.
         arm_weight: the weight of that arm's models, against the model that all candidates share.
     """
 
@@ -41,6 +42,7 @@ class ArmTable(State):
     distinct_counts: FloatArray = stored("distinct_counts")  # of the played keys of each kind
     shared_play_count: float = stored("shared_play_count")  # known only to the shared model
     novelty: float = variable()
+    coverage: float = variable()
     arm_weight: float = variable()
     has_features: bool = variable()
 
@@ -51,7 +53,7 @@ class ArmTable(State):
         self.play_counts, self.last_play_times = np.zeros((2, capacity))
         self.distinct_counts, self.keys = np.zeros(KEY_COUNT), np.zeros(KEY_COUNT, np.int64)
         self.round_count = self.shared_play_count = self.novelty = self.arm_weight = 0.0
-        self.has_features = False
+        self.coverage, self.has_features = 1.0, False
 
     @kernel
     def get_arm_count(self) -> int:
@@ -69,14 +71,14 @@ class ArmTable(State):
         keys[CATEGORIES] = hash_features(dense[:0], indices, values) if len(indices) else NO_KEY
 
     @kernel
-    def compute_coverage(self, kind: int) -> float:
+    def compute_coverage(self, kind: int, round_count: float) -> float:
         """Return 1 if the keys of this kind are few enough to explore, and 0 for twice as many."""
-        budget = self.action_count + self.round_count / ROUNDS_PER_KEY
+        budget = self.action_count + round_count / ROUNDS_PER_KEY
         return min(max(2 - self.distinct_counts[kind] / budget, 0.0), 1.0)
 
     @noinline_kernel
     def find_arm(self, round: Round, action: int) -> int:
-        """Return the arm of `action`, and set `novelty` and `arm_weight`."""
+        """Return the arm of `action`, and set the attributes that describe it."""
         if not self.has_candidates:
             self.novelty, self.arm_weight = 1 / (self.play_counts[action] + UNPLAYED_COUNT), 1.0
             return action
@@ -89,9 +91,11 @@ class ArmTable(State):
                 count = self.table.get_count(key, self.round_count)
                 count = count if arm == NOT_FOUND else max(self.play_counts[arm], count)
                 count += self.shared_play_count + UNPLAYED_COUNT
-                self.novelty = max(self.novelty, self.compute_coverage(kind) / count)
+                self.coverage = self.compute_coverage(kind, 0.0)
+                catalog_coverage = self.compute_coverage(kind, self.round_count) / max(count, 1.0)
+                self.novelty = max(self.novelty, max(self.coverage, catalog_coverage) / count)
         arm = self.table.size if arm == NOT_FOUND else arm
-        prior_count = PRIOR_PLAY_COUNT * (1 if self.has_features else 1 - self.compute_coverage(ID))
+        prior_count = PRIOR_PLAY_COUNT * (1 if self.has_features else 1 - self.coverage)
         prior_count += self.shared_play_count
         count = self.play_counts[arm]
         self.arm_weight = count / (count + prior_count) if prior_count > 0 else 1.0
@@ -109,7 +113,7 @@ class ArmTable(State):
             count = table.add_occurrence(key, self.round_count)
             is_arm = table.find_index(key) != NOT_FOUND
             self.distinct_counts[kind] += count == 0 and not is_arm
-            is_enumerable = not self.has_features and self.compute_coverage(kind) == 1
+            is_enumerable = not self.has_features and self.compute_coverage(kind, 0.0) == 1
             if not (has_arm or is_arm) and (is_enumerable or count > table.size / ARMS_PER_PLAY):
                 is_arm = table.append_key(key) != NOT_FOUND
             has_arm |= is_arm

@@ -12,7 +12,7 @@ from cb_core.arrays import Float32Array, FloatArray, IntArray
 from cb_core.saved_state import SavedState
 from cb_core.validation import validate_index
 
-REBUILD_FRACTION = 1 / 64  # of the stored rows that arrive between two rebuilt trees
+REBUILD_FRACTION = 1 / 32  # of the stored rows that arrive between two rebuilt trees
 # The statistics of a node. A prior is the parent's mean, shrunk in turn toward its own prior.
 WEIGHT, REWARD, FINE_PRIOR, COARSE_PRIOR = range(4)
 FINE_PRIOR_COUNT, COARSE_PRIOR_COUNT = 2.0, 50.0

@@ -17,9 +17,9 @@ COUNT_WINDOW = 2000.0  # rounds in which a count decays by the factor e
 
 
 class KeyTable(State):
-    """A list of keys, and a direct-mapped cache of decaying counts by which they are selected.
+    """A list of keys, and a two-way cache of decaying counts by which they are selected.
 
-    Memory does not depend on the number of distinct keys: a collision evicts the earlier count.
+    Memory does not depend on the number of distinct keys: a new key evicts an earlier count.
     """
 
     keys: IntArray = stored("keys")
@@ -40,9 +40,18 @@ class KeyTable(State):
             index = max(index, i if keys[i] == key else NOT_FOUND)
         return index
 
+    @kernel
+    def find_entry(self, key: int) -> int:
+        """Return which of its two entries has `key`, or else the less recently used one."""
+        first = compute_slot(key, CACHE_MULTIPLIER) % CACHE_SIZE
+        second = first ^ 1
+        is_older = self.cached_times[second] < self.cached_times[first]
+        is_second = self.cached_keys[second] == key or (is_older and self.cached_keys[first] != key)
+        return second if is_second else first
+
     @noinline_kernel
     def get_count(self, key: int, time: float) -> float:
-        entry = compute_slot(key, CACHE_MULTIPLIER) % CACHE_SIZE
+        entry = self.find_entry(key)
         if self.cached_keys[entry] != key:
             return 0.0
         return self.cached_counts[entry] * math.exp(
@@ -52,7 +61,7 @@ class KeyTable(State):
     @kernel
     def add_occurrence(self, key: int, time: float) -> float:
         """Count `key`, and return its count before this occurrence."""
-        count, entry = self.get_count(key, time), compute_slot(key, CACHE_MULTIPLIER) % CACHE_SIZE
+        count, entry = self.get_count(key, time), self.find_entry(key)
         self.cached_keys[entry], self.cached_times[entry] = key, time
         self.cached_counts[entry] = count + 1
         return count

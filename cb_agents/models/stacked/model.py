@@ -66,7 +66,6 @@ AVERAGING_WINDOW, PRIOR_ROUND_COUNT = 1000, 10  # of the mean reward
 
 # The exploration bonus: the weights of its terms, and of the terms of its scale.
 RIDGE_BONUS, LOCAL_BONUS, COUNT_BONUS = 0.25, 0.3, 0.35
-SHARED_DISCOUNT = 0.7  # of the ridge's term, where the shared model has all weight
 BASE_SCALE, ERROR_SCALE, GAP_SCALE = 0.15, 1.2, 0.9
 
 
@@ -223,14 +222,15 @@ class StackedState(State):
         self.crossed.predict(round, self.crossed_means[:count], self.crossed_deviations[:count])
         token_share = min(max(weights[TOKENS], 0.0), 1.0) * self.has_tokens
         shared_share = min(max(weights[SHARED], 0.0), 1.0) * self.has_candidates
-        ridge_bonus = RIDGE_BONUS * (1 - token_share) * (1 - SHARED_DISCOUNT * shared_share)
+        ridge_bonus = RIDGE_BONUS * (1 - token_share)
         count_bonus = COUNT_BONUS * math.log1p(arms.round_count)
         for i in range(count):
             arm = self.load_action(round, round.actions[i], self.crossed_means[i])
             self.summary.arms[i], share = arm, arms.arm_weight
             means[i] = self.predict_mean() + self.trend.predict_residual(arm)
+            ridge_share = 1 - shared_share * (1 - arms.coverage)
             self.dense_bonuses[i] = share * (
-                ridge_bonus * dense.ridge_deviations[arm]
+                ridge_share * ridge_bonus * dense.ridge_deviations[arm]
                 + LOCAL_BONUS * abs(weights[LOCAL_REWARD]) * dense.local_deviations[arm]
             )
             if len(deviations):
@@ -255,11 +255,11 @@ class StackedState(State):
             self.candidate_encoder.fit_row(indices, values, arms.round_count)
         self.load_context(round)
         arm_means = self.arm_means[: dense.arm_count]
-        summary.mean_sum = 0.0
+        mean_sum = 0.0
         for other in range(len(arm_means)):
             self.load_arm(other)
             arm_means[other] = self.arm_stacker.predict_mean()
-            summary.mean_sum += arm_means[other]
+            mean_sum += arm_means[other]
         available_actions, self.played_action[0] = round.actions, action
         round.actions = self.played_action
         self.crossed.predict(round, self.crossed_means[:1], self.crossed_deviations[:1])
@@ -269,7 +269,8 @@ class StackedState(State):
         summary.policy_mean = self.mean_reward
         if not self.has_candidate_columns:
             summary.policy_mean = self.forest.outputs[COARSE_MEAN, POOLED]
-        self.trend.add_residual(arm, reward - summary.prediction, weight)
+        self.trend.add_residual(arm, reward - summary.prediction, weight, mean_sum)
+        summary.exclusivity = self.trend.compute_exclusivity()
         if self.has_candidates:
             self.shared_stacker.update(reward, weight)
             self.crossed.update(round, action, reward, weight)
@@ -328,7 +329,7 @@ class StackedState(State):
         for model in self.dense, self.forest, *map(get_link_target, (self.tokens, self.crossed)):
             if not isinstance(model, EmptyEnsemble):
                 model.rescale_rewards(slope, offset)
-        self.trend.averages[:] = self.trend.totals[:] = 0
+        self.trend.averages[:] = self.trend.total = 0
         self.mean_reward = np.clip(slope * self.mean_reward + offset, 0, 1)
         self.is_cache_valid = False
 

@@ -13,8 +13,8 @@ TREE_COUNT = 16
 MAX_ROW_COUNT, MAX_STORED_VALUES = 8192, 2**20  # the second is rows × features
 MAX_NODE_COUNT, MAX_NODE_OUTPUTS = 1024, 2**15  # of one tree; the second is nodes × outputs
 MIN_SPLIT_SIZE = 8  # rows of a node
-SPLIT_COUNT, SPLIT_ATTEMPTS = 8, 3  # random splits that are compared; repeated if none has a gain
-SPLIT_SAMPLE_SIZE = 128  # rows on which they are compared
+SPLIT_COUNT, SPLIT_ATTEMPTS = 8, 2  # random splits that are compared; repeated if none has a gain
+SPLIT_SAMPLE_SIZE = 96  # rows on which they are compared
 IMPORTANT_NODE_COUNT = 128  # half of the splits reuse a column of this many top nodes of a tree
 BASELINE_FRACTION = 0.5  # of the mean reward; is subtracted, so that failures affect splits too
 MIN_GAIN = MIN_SHARE = 1e-9  # of a split, and of its smaller side; less is rounding error
@@ -123,7 +123,7 @@ class RandomTrees(State):
         columns, top_count = self.split_columns, min(IMPORTANT_NODE_COUNT, len(self.starts))
         for k in range(SPLIT_COUNT):
             columns[k] = self.draw_index(self.features.shape[1])
-            node = self.draw_index(self.draw_index(top_count) + 1)
+            node = self.draw_index(self.draw_index(top_count) + 1) if k % 2 else 0
             if k % 2 and self.children[previous_tree, node]:
                 columns[k] = self.columns[previous_tree, node]
             first = self.features[rows[self.draw_index(len(rows))], columns[k]]
@@ -147,20 +147,21 @@ class RandomTrees(State):
             row = rows[i]
             x, output, weight = self.features[row], self.row_outputs[row], self.weights[row]
             target = weight * (self.rewards[row] - baseline)
-            arm_target = target if output != POOLED else 0.0
+            arm_sums = right_sums[output]
             for k in range(SPLIT_COUNT):
                 is_right = 1.0 if x[columns[k]] > thresholds[k] else 0.0
                 right_weights[k] += is_right * weight
-                right_sums[POOLED, k] += is_right * target
-                right_sums[output, k] += is_right * arm_target
+                arm_sums[k] += is_right * target
             total_weight += weight
-            sums[POOLED] += target
-            sums[output] += arm_target
+            sums[output] += target
         best, best_gain = -1, MIN_GAIN
         for k in range(SPLIT_COUNT):
             share, gain = right_weights[k] / total_weight, 0.0
-            for output in range(self.output_count):
-                gain += (right_sums[output, k] - share * sums[output]) ** 2
+            pooled_excess = right_sums[POOLED, k] - share * sums[POOLED]
+            for output in range(POOLED + 1, self.output_count):
+                excess = right_sums[output, k] - share * sums[output]
+                gain, pooled_excess = gain + excess * excess, pooled_excess + excess
+            gain += pooled_excess * pooled_excess
             if MIN_SHARE < share < 1 - MIN_SHARE and gain > best_gain * share * (1 - share):
                 best, best_gain = k, gain / (share * (1 - share))
         return best

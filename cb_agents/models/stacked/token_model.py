@@ -22,7 +22,7 @@ MIN_STACKING_CURVATURE = 0.01
 COSINE_SCALE = 5.0  # gives cosines about the spread of a logit
 SOFTMAX_INVERSE_TEMPERATURE = 10.0  # of the soft maximum of the other actions' cosines
 NOVELTY_BONUS = 5.0  # in logits; it keeps an action in play until it has been rewarded
-VARIANCE_BONUS = 1.0  # in logits: the largest bonus for uncertain weights
+VARIANCE_BONUS = 1.7  # in logits: the largest bonus for uncertain weights
 MAX_REWARD_DROP = 0.75  # of the mean reward at a change of scale, beyond which learning restarts
 INTERCEPT_SLOT, INTERCEPT_GROUP, INTERCEPT_VALUE = 0, 0, 0.1  # the feature that every row has
 
