@@ -31,7 +31,7 @@ class MonitoredLearner(RegressionLearner):
     ) -> None:
         super().__init__(model, rule, layout, reward_scaler)
         self.drop_detector, self.has_dropped = DropDetector(), False
-        self.prober = Prober(self.summary.arm_limit, layout.action_count)
+        self.prober = Prober(self.summary.arm_limit)
 
     def create_model(self) -> None:
         super().create_model()

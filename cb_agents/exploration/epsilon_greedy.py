@@ -1,7 +1,7 @@
 """ε-greedy exploration."""
 
 from cb_agents.backend import kernel
-from cb_agents.backend.arithmetic import set_greedy_probabilities
+from cb_agents.backend.arithmetic import copy_vector, set_greedy_probabilities
 from cb_agents.exploration.base import Rule
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
@@ -23,6 +23,7 @@ class EpsilonGreedy(Rule):
         round_count: float,
         probabilities: FloatArray,
     ) -> None:
-        set_greedy_probabilities(means)
+        copy_vector(probabilities, means)
+        set_greedy_probabilities(probabilities)
         for i in range(len(means)):
-            probabilities[i] = (1 - self.epsilon) * means[i] + self.epsilon / len(means)
+            probabilities[i] = (1 - self.epsilon) * probabilities[i] + self.epsilon / len(means)

@@ -20,6 +20,7 @@ CONSTANT_ARM_WEIGHT = 3.0  # of an arm whose reward has never varied, and so may
 # The hypotheses about an arm's mean, relative to that of the policy. The null is the prediction.
 MIN_NULL_RATIO = 0.4  # bounds the evidence of one round
 MIN_IMPROVED_RATIO, MIN_IMPROVEMENT = 1.25, 2.0  # the second is relative to the null
+MAX_MEAN_GAP = 0.5  # between the hypotheses; bounds the evidence of a failure
 MAX_WEIGHT = 1e4
 MAX_TABLE_SIZE, MAX_ROW_COUNT, ROW_MULTIPLIER = 2**17, 1024, 0x4F1BBCDD  # cells are hashed to rows
 
@@ -42,10 +43,12 @@ class Prober(State):
     has_varied: bool = stored("has_varied")  # whether any arm has had two different rewards
     exclusivity: float = stored("exclusivity")
     cell_count: int = variable()
+    arm_count: int = variable()
+    is_shared: bool = variable()
 
-    def __init__(self, arm_limit: int, action_count: int) -> None:
+    def __init__(self, arm_limit: int) -> None:
         self.round_count, self.exclusivity, self.has_varied = 0.0, 0.0, False
-        self.action_count, self.cell_count = action_count, 0
+        self.arm_count, self.cell_count, self.is_shared = 1, 0, False
         shape = min(MAX_TABLE_SIZE // arm_limit + 1, MAX_ROW_COUNT), arm_limit
         self.excess_weights, self.margins = np.zeros((2, *shape), np.float32)
         self.last_rewards, self.arm_weights = np.zeros((2, arm_limit))
@@ -94,16 +97,21 @@ class Prober(State):
         if self.is_played[arm] and reward != self.last_rewards[arm]:
             self.has_varied, self.is_constant[arm] = True, False
         self.is_played[arm], self.last_rewards[arm] = True, reward
-        if scaled_reward > 0:
-            success = min(scaled_reward, 1.0)
+        self.arm_count, self.is_shared = max(summary.arm_count, 1), summary.is_shared
+        if scaled_reward > 0 or summary.is_shared:
+            success = min(max(scaled_reward, 0.0), 1.0)
             self.add_evidence(arm, success, probability, summary.prediction, summary.policy_mean)
 
     @noinline_kernel
     def add_evidence(
         self, played: int, success: float, probability: float, prediction: float, policy_mean: float
     ) -> None:
-        """Update the likelihood ratios in the loaded cells, for a positive reward."""
-        probes, rate = self.arm_weights, self.compute_rate(policy_mean) / self.action_count
+        """Update the likelihood ratios in the loaded cells.
+
+        An arm of several candidates is probed more often than its weight says, so its failures
+        count too.
+        """
+        probes, rate = self.arm_weights, self.compute_rate(policy_mean) / self.arm_count
         for arm in range(len(probes)):
             probes[arm] = rate * probes[arm] / (1 + rate * probes[arm])
         null_ratio = min(max(prediction / max(policy_mean, 1e-9), MIN_NULL_RATIO), 1.0)
@@ -111,6 +119,9 @@ class Prober(State):
         is_probe = probability < max(0.5, 2 * probes[played])
         importance = min(probes[played] / probability, 1.0)  # below 1 in another policy's log
         factor = (improved_ratio / null_ratio) ** (success * importance)
+        if self.is_shared:
+            gap = min(max((improved_ratio - null_ratio) * policy_mean, 0.0), MAX_MEAN_GAP)
+            factor *= (1 - gap) ** ((1 - success) * importance)
         for row in self.rows[: self.cell_count]:
             excess, margins = self.excess_weights[row], self.margins[row]
             if is_probe:

@@ -56,7 +56,7 @@ def _create_new_fields(fields: Tree, arrays: Arrays) -> Tree:
         return {"recent_count": 0.0, "recent_means": zeros, "recent_squared_deviations": zeros}
     if "max_run_length" in fields:
         return {"max_step": 0.0}
-    if fields.keys() == {"terms", "link"}:
+    if fields.keys() == {"table", "context", "candidate"}:
         return {"novelty": {"mean_novelties": np.ones(NAMESPACE_COUNT)}}
     if fields.keys() >= {"model", "reward_scaler", "round_count"}:
         scaler = fields["reward_scaler"]["dict"]

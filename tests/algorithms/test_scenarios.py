@@ -86,3 +86,15 @@ def test_arms_are_bounded_and_replaced_as_the_ids_change():
         sizes.append(agent.model_state.arms.table.size)
     assert max(sizes) <= MAX_ARM_COUNT
     assert 0 < sizes[-1] < max(sizes)
+
+
+@pytest.mark.parametrize("actions", [list("abc"), {key: {"p": ord(key)} for key in "abc"}])
+def test_what_is_learned_does_not_depend_on_calls_of_act(actions):
+    acting, observing = Auto(seed=0), Auto(seed=0)
+    for t in range(200):
+        action = acting.act({"u": "a"}, actions=actions)
+        for agent in acting, observing:
+            agent.observe({"u": "a"}, action, float(t % 3 == 0))
+    for method in Auto.mean_rewards, Auto.probabilities:
+        expected = method(acting, {"u": "a"}, actions)
+        np.testing.assert_allclose(method(observing, {"u": "a"}, actions), expected)

@@ -1,21 +1,15 @@
 """A generalized linear model of candidates."""
 
-import math
-
 from cb_agents.backend import State, kernel, stored
 from cb_agents.models.hashed.crossed_terms import (
     INTERCEPT_GROUP,
     INTERCEPT_SLOT,
     CrossedTerms,
     create_prior_variances,
-    get_sparse_features,
 )
 from cb_agents.models.hashed.links import IdentityLink, LogisticLink
-from cb_agents.models.hashed.novelty import NoveltyBudget
 from cb_core.arrays import FloatArray
 from cb_core.rounds import Round, RoundLayout
-
-MIN_OPTIMISM = 0.25  # about a new candidate, on the unit scale; more if errors are larger
 
 
 class CandidateState(State):
@@ -23,13 +17,12 @@ class CandidateState(State):
 
     terms: CrossedTerms = stored("terms")
     link: IdentityLink | LogisticLink = stored("link")
-    novelty: NoveltyBudget = stored("novelty")
 
     def __init__(
         self, layout: RoundLayout, link: IdentityLink | LogisticLink, is_nonlinear: bool = False
     ) -> None:
         self.terms = CrossedTerms(layout, create_prior_variances(), is_nonlinear)
-        self.link, self.novelty, self.is_optimistic = link, NoveltyBudget(), not is_nonlinear
+        self.link, self.is_optimistic = link, not is_nonlinear
 
     @kernel
     def predict(self, round: Round, means: FloatArray, deviations: FloatArray) -> None:
@@ -38,23 +31,15 @@ class CandidateState(State):
             score, variance = self.terms.predict_score(round, round.actions[i])
             means[i], deviation = self.link.predict_reward(score, variance)
             if self.is_optimistic:
-                means[i] += self.compute_optimism(round, round.actions[i])
+                means[i] += self.terms.compute_optimism(
+                    round, round.actions[i], self.link.mean_squared_error
+                )
             if len(deviations):
                 deviations[i] = deviation
 
     @kernel
-    def compute_optimism(self, round: Round, action: int) -> float:
-        optimism = 0.0
-        for index in get_sparse_features(round, action)[0]:
-            precision = self.terms.get_evidence(index)
-            optimism = max(optimism, self.novelty.compute_optimism(index, precision))
-        return optimism * max(math.sqrt(self.link.mean_squared_error), MIN_OPTIMISM)
-
-    @kernel
     def update(self, round: Round, action: int, reward: float, weight: float) -> bool:
         terms = self.terms
-        for index in get_sparse_features(round, action)[0]:
-            self.novelty.add_play(index, terms.get_evidence(index))
         terms.add_sample(round, action)
         score, variance = terms.predict_score(round, action)
         variance += terms.get_shared_variance()

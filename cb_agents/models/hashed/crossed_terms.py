@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from cb_agents.backend import State, jit, kernel, stored
+from cb_agents.models.hashed.novelty import NoveltyBudget
 from cb_agents.models.hashed.sparse_scaler import SparseScaler, get_namespace
 from cb_agents.models.hashed.weight_table import (
     PRECISION,
@@ -26,6 +27,7 @@ CONTEXT_MULTIPLIER, CANDIDATE_MULTIPLIER = 0x4F1BBCDD, 0x3504F333  # 2^31 / φ a
 FIRST_SPARSE_KEY = 2**30  # keeps the columns of a sparse matrix apart from the dense ones
 MEAN_ABSOLUTE_Z_SCORE = math.sqrt(2 / math.pi)
 INTERCEPT_SLOT = INTERCEPT_GROUP = 0
+MIN_OPTIMISM = 0.25  # about a new candidate, on the unit scale; more if errors are larger
 RESCALE_INTERVAL = 32  # rounds between updates of the feature scales
 
 # Initial prior variances of the summed terms of a pair of groups.
@@ -129,11 +131,12 @@ class CrossedTerms(State):
     table: WeightTable = stored("table")
     context: FeatureBasis = stored("context")
     candidate: FeatureBasis = stored("candidate")
+    novelty: NoveltyBudget = stored("novelty")
 
     def __init__(
         self, layout: RoundLayout, prior_variances: FloatArray, is_nonlinear: bool = False
     ) -> None:
-        self.is_nonlinear = is_nonlinear
+        self.is_nonlinear, self.novelty = is_nonlinear, NoveltyBudget()
         self.context = FeatureBasis(layout.feature_count, is_nonlinear, CONTEXT_MULTIPLIER)
         self.candidate = FeatureBasis(
             layout.candidate_feature_count, is_nonlinear, CANDIDATE_MULTIPLIER
@@ -221,6 +224,14 @@ class CrossedTerms(State):
         return self.table.evidence[slot, PRECISION]
 
     @kernel
+    def compute_optimism(self, round: Round, action: int, squared_error: float) -> float:
+        """Return what to add to the mean reward of a candidate with a new id or category."""
+        optimism = 0.0
+        for index in get_sparse_features(round, action)[0]:
+            optimism = max(optimism, self.novelty.compute_optimism(index, self.get_evidence(index)))
+        return optimism * max(math.sqrt(squared_error), MIN_OPTIMISM)
+
+    @kernel
     def has_fingerprint(self, round: Round, action: int) -> bool:
         """A candidate whose only feature is an id or a category needs none."""
         indices, _ = get_sparse_features(round, action)
@@ -236,6 +247,8 @@ class CrossedTerms(State):
     def add_sample(self, round: Round, action: int) -> None:
         """Update the features' scales, and then call `set_context`."""
         indices, values = get_sparse_features(round, action)
+        for index in indices:
+            self.novelty.add_play(index, self.get_evidence(index))
         self.candidate.add_sample(round.candidate_features[action], indices, values)
         self.context.add_sample(round.context, round.context_indices, round.context_values)
         self.set_context(round)

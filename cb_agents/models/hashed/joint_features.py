@@ -64,7 +64,9 @@ class JointFeatureState(State):
             self.dense_model.predict(self.joint_round, means[i : i + 1], deviations[i : i + 1])
             score, variance = self.terms.predict_score(round, round.actions[i])
             mean, deviation = self.link.predict_reward(score, variance)
-            means[i] += mean
+            means[i] += mean + self.terms.compute_optimism(
+                round, round.actions[i], self.link.mean_squared_error
+            )
             if len(deviations):
                 deviations[i] = math.hypot(deviations[i], deviation)
 

@@ -16,6 +16,8 @@ ID_NAMESPACE = hash_token("<id>=") >> TOKEN_BITS
 ID, ALL_FEATURES, CATEGORIES = range(3)
 KEY_COUNT, NO_KEY = 3, -1
 ARMS_PER_PLAY = 8  # a key needs one more recent play to become an arm per this many arms
+ID_BUDGET = MAX_ARM_COUNT / 2  # up to this many ids without features are treated as fixed actions
+OFFER_FACTOR = 1.5  # keys are explored as fixed actions up to this multiple of a round's candidates
 ROUNDS_PER_KEY = 500  # new keys are explored if they are no more frequent than this
 PRIOR_PLAY_COUNT = 50.0  # plays at which an arm's models get as much weight as the shared one
 UNPLAYED_COUNT = 0.25  # bounds the novelty of a key that has never been played
@@ -31,7 +33,7 @@ class ArmTable(State):
     Attributes:
         novelty: of the action of the last `find_arm`: about 1 / its plays; the square of that in
             a catalog; and 0 where new keys are too frequent to be explored one by one.
-        coverage: 1 if the keys of its kind are no more than the candidates of one round.
+        coverage: 1 if the keys of its kind are about as few as the candidates of one round.
         arm_weight: the weight of that arm's models, against the model that all candidates share.
     """
 
@@ -45,6 +47,7 @@ class ArmTable(State):
     coverage: float = variable()
     arm_weight: float = variable()
     has_features: bool = variable()
+    is_shared: bool = variable()  # whether other candidates of a round may have the same arm
 
     def __init__(self, layout: RoundLayout) -> None:
         self.has_candidates, self.action_count = layout.has_candidates, layout.action_count
@@ -53,7 +56,7 @@ class ArmTable(State):
         self.play_counts, self.last_play_times = np.zeros((2, capacity))
         self.distinct_counts, self.keys = np.zeros(KEY_COUNT), np.zeros(KEY_COUNT, np.int64)
         self.round_count = self.shared_play_count = self.novelty = self.arm_weight = 0.0
-        self.coverage, self.has_features = 1.0, False
+        self.coverage, self.has_features, self.is_shared = 1.0, False, False
 
     @kernel
     def get_arm_count(self) -> int:
@@ -71,9 +74,8 @@ class ArmTable(State):
         keys[CATEGORIES] = hash_features(dense[:0], indices, values) if len(indices) else NO_KEY
 
     @kernel
-    def compute_coverage(self, kind: int, round_count: float) -> float:
-        """Return 1 if the keys of this kind are few enough to explore, and 0 for twice as many."""
-        budget = self.action_count + round_count / ROUNDS_PER_KEY
+    def compute_coverage(self, kind: int, budget: float) -> float:
+        """Return 1 for up to `budget` distinct keys of this kind, and 0 for twice as many."""
         return min(max(2 - self.distinct_counts[kind] / budget, 0.0), 1.0)
 
     @noinline_kernel
@@ -83,7 +85,8 @@ class ArmTable(State):
             self.novelty, self.arm_weight = 1 / (self.play_counts[action] + UNPLAYED_COUNT), 1.0
             return action
         self.set_keys(round, action)
-        arm, self.novelty = NOT_FOUND, 0.0
+        arm, self.novelty, offered_count = NOT_FOUND, 0.0, OFFER_FACTOR * len(round.actions)
+        catalog_size = offered_count + self.round_count / ROUNDS_PER_KEY
         for kind in range(KEY_COUNT):
             key = self.keys[kind]
             if key != NO_KEY and arm == NOT_FOUND:
@@ -91,11 +94,13 @@ class ArmTable(State):
                 count = self.table.get_count(key, self.round_count)
                 count = count if arm == NOT_FOUND else max(self.play_counts[arm], count)
                 count += self.shared_play_count + UNPLAYED_COUNT
-                self.coverage = self.compute_coverage(kind, 0.0)
-                catalog_coverage = self.compute_coverage(kind, self.round_count) / max(count, 1.0)
+                self.is_shared = kind == CATEGORIES or arm == NOT_FOUND
+                self.coverage = self.compute_coverage(kind, offered_count)
+                catalog_coverage = self.compute_coverage(kind, catalog_size) / max(count, 1.0)
                 self.novelty = max(self.novelty, max(self.coverage, catalog_coverage) / count)
         arm = self.table.size if arm == NOT_FOUND else arm
-        prior_count = PRIOR_PLAY_COUNT * (1 if self.has_features else 1 - self.coverage)
+        id_coverage = 0.0 if self.has_features else self.compute_coverage(ID, ID_BUDGET)
+        prior_count = PRIOR_PLAY_COUNT * (1 - id_coverage)
         prior_count += self.shared_play_count
         count = self.play_counts[arm]
         self.arm_weight = count / (count + prior_count) if prior_count > 0 else 1.0
@@ -113,7 +118,7 @@ class ArmTable(State):
             count = table.add_occurrence(key, self.round_count)
             is_arm = table.find_index(key) != NOT_FOUND
             self.distinct_counts[kind] += count == 0 and not is_arm
-            is_enumerable = not self.has_features and self.compute_coverage(kind, 0.0) == 1
+            is_enumerable = not self.has_features and self.compute_coverage(kind, ID_BUDGET) == 1
             if not (has_arm or is_arm) and (is_enumerable or count > table.size / ARMS_PER_PLAY):
                 is_arm = table.append_key(key) != NOT_FOUND
             has_arm |= is_arm

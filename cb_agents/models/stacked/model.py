@@ -266,6 +266,7 @@ class StackedState(State):
         round.actions = available_actions
         arm = summary.arms[0] = self.load_action(round, action, self.crossed_means[0])
         summary.prediction = self.predict_mean()
+        summary.arm_count, summary.is_shared = dense.arm_count, arms.is_shared
         summary.policy_mean = self.mean_reward
         if not self.has_candidate_columns:
             summary.policy_mean = self.forest.outputs[COARSE_MEAN, POOLED]
