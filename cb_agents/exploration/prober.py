@@ -19,7 +19,8 @@ CONSTANT_ARM_WEIGHT = 3.0  # of an arm whose reward has never varied, and so may
 
 # The hypotheses about an arm's mean, relative to that of the policy. The null is the prediction.
 MIN_NULL_RATIO = 0.4  # bounds the evidence of one round
-MIN_IMPROVED_RATIO, MIN_IMPROVEMENT = 1.25, 2.0  # the second is relative to the null
+MIN_IMPROVED_RATIO = 1.25
+IMPROVEMENT = 2.0  # over the null, but at most halfway from the policy's mean to the highest reward
 MAX_MEAN_GAP = 0.5  # between the hypotheses; bounds the evidence of a failure
 MAX_WEIGHT = 1e4
 MAX_TABLE_SIZE, MAX_ROW_COUNT, ROW_MULTIPLIER = 2**17, 1024, 0x4F1BBCDD  # cells are hashed to rows
@@ -115,7 +116,8 @@ class Prober(State):
         for arm in range(len(probes)):
             probes[arm] = rate * probes[arm] / (1 + rate * probes[arm])
         null_ratio = min(max(prediction / max(policy_mean, 1e-9), MIN_NULL_RATIO), 1.0)
-        improved_ratio = max(MIN_IMPROVED_RATIO, MIN_IMPROVEMENT * null_ratio)
+        improved_ratio = min(IMPROVEMENT * null_ratio, (1 + 1 / max(policy_mean, 1e-9)) / 2)
+        improved_ratio = max(improved_ratio, MIN_IMPROVED_RATIO)
         is_probe = probability < max(0.5, 2 * probes[played])
         importance = min(probes[played] / probability, 1.0)  # below 1 in another policy's log
         factor = (improved_ratio / null_ratio) ** (success * importance)

@@ -70,8 +70,8 @@ def test_outlier_filter_accepts_a_large_reward_once_it_recurs():
 )
 def test_regret_against_adversaries_is_near_that_of_exp4(env_id, settings):
     env = gym.make(env_id, **settings)
-    auto, exp4 = (cb_agents.evaluate(name, env, 10_000, 1).regret[0] for name in ("auto", "exp4"))
-    assert auto < exp4 + 200
+    auto, exp4 = (cb_agents.evaluate(name, env, 10_000, 2).regret for name in ("auto", "exp4"))
+    assert auto.mean() < exp4.mean() + 200
 
 
 def test_stochastic_regret_is_below_a_quarter_of_that_of_exp4():

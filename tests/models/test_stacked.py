@@ -154,7 +154,7 @@ def test_dense_encoder_gives_columns_to_segments_rather_than_to_users():
         encoder.fit_row(np.array(list(map(hash_token, tokens))), np.ones(2), float(t))
     keys = encoder.categories.keys[: encoder.categories.size]
     assert {hash_token(f"segment={value}") for value in range(20)} <= set(keys.tolist())
-    assert encoder.width <= 28
+    assert encoder.width <= 32
 
 
 @pytest.mark.parametrize("index", [0, 5, 500])

@@ -341,7 +341,11 @@ class StackedState(State):
         if source.has_tokens:
             self.tokens = source.tokens
         self.mean_reward = source.mean_reward
-        self._resize_dense_models(source.dense, source.forest)
+        if self.context_encoder.width + self.candidate_encoder.width > len(source.vector):
+            self._resize_dense_models(source.dense, source.forest)
+        else:  # a resize would rebuild the trees, so more candidates in `act` would change them
+            self._create_dense_models()
+            self.dense, self.forest, source.is_cache_valid = source.dense, source.forest, False
 
     def set_state(self, values: SavedState) -> None:
         """The arms and the columns determine the shapes of the dense models."""
