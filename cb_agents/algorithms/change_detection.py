@@ -11,6 +11,9 @@ AVERAGING_WINDOW = 1000  # rounds
 CUSUM_SLACK, CUSUM_THRESHOLD, MAX_RESIDUAL = 0.25, 40.0, 2.0
 MIN_RESIDUAL_SCALE = 0.1  # smaller residuals do not indicate a change, however persistent
 WARMUP_ROUNDS = 250.0  # in which a new model's optimism is not a change
+# Delayed failures prolong that optimism. They show as an initial run without a low reward, and the
+# warm-up lasts this many times as long.
+DELAY_FACTOR, MAX_WARMUP_ROUNDS = 10.0, 20_000.0
 RUN_FACTOR = 1.4  # the threshold over the sum that the longest run could reach
 RUN_DECAY = 0.01  # a round, of the length of the longest run
 
@@ -25,6 +28,7 @@ class DropDetector(State):
 
     round_count: float = stored("round_count")
     warmup_end: float = stored("warmup_end")
+    warmup_length: float = stored("warmup_length")
     mean_reward: float = stored("mean_reward")
     residual_variance: float = stored("residual_variance")
     cumulative_sum: float = stored("cumulative_sum")
@@ -35,7 +39,7 @@ class DropDetector(State):
     def __init__(self) -> None:
         self.round_count = self.mean_reward = self.residual_variance = 0.0
         self.cumulative_sum = self.run_length = self.max_run_length = self.max_step = 0.0
-        self.warmup_end = WARMUP_ROUNDS
+        self.warmup_end = self.warmup_length = WARMUP_ROUNDS
 
     @kernel
     def add_reward(self, reward: float, prediction: float) -> bool:
@@ -46,6 +50,9 @@ class DropDetector(State):
             faded_length = max(self.max_run_length - RUN_DECAY, min(self.max_run_length, 1.0))
             self.max_run_length, self.run_length = max(faded_length, self.run_length), 0.0
         self.round_count += 1
+        if self.max_run_length == self.run_length == 0:
+            length = min(max(DELAY_FACTOR * self.round_count, WARMUP_ROUNDS), MAX_WARMUP_ROUNDS)
+            self.warmup_end = self.warmup_length = length
         self.mean_reward += (reward - self.mean_reward) / self.round_count
         rate, residual = 1 / min(self.round_count, AVERAGING_WINDOW), reward - prediction
         self.residual_variance += rate * (residual * residual - self.residual_variance)
@@ -58,5 +65,5 @@ class DropDetector(State):
         run_sum = self.max_run_length * self.max_step
         if self.cumulative_sum < max(CUSUM_THRESHOLD, RUN_FACTOR * run_sum):
             return False
-        self.warmup_end, self.cumulative_sum = self.round_count + WARMUP_ROUNDS, 0.0
+        self.warmup_end, self.cumulative_sum = self.round_count + self.warmup_length, 0.0
         return True

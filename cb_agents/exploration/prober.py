@@ -12,9 +12,10 @@ from cb_core.arrays import BoolArray, Float32Array, FloatArray, IntArray
 
 PROBE_RATE, PROBE_ONSET_ROUNDS = 2.0, 2000  # all actions share about PROBE_RATE/√t of the rounds
 GAP_FACTOR = 4.0  # probes become rarer within 1/GAP_FACTOR of the highest reward
-# Probes are rarer in the classification of contexts with more cells than this, since there an
-# improvement of one arm is a visible drop of another.
-SIMPLE_CELL_COUNT = 3
+# Probes are rarer in classification: contexts have more cells than this, and the arms' means sum to
+# 1 within about this tolerance. There an improvement of one arm is a visible drop of another.
+SIMPLE_CELL_COUNT, SUM_TOLERANCE = 3, 0.2
+AVERAGING_WINDOW = 1000  # rounds, of the distance of that sum from 1
 CONSTANT_ARM_WEIGHT = 3.0  # of an arm whose reward has never varied, and so may have a rare tail
 
 # The hypotheses about an arm's mean, relative to that of the policy. The null is the prediction.
@@ -42,13 +43,13 @@ class Prober(State):
     is_constant: BoolArray = stored("is_constant")
     last_rewards: FloatArray = stored("last_rewards")
     has_varied: bool = stored("has_varied")  # whether any arm has had two different rewards
-    exclusivity: float = stored("exclusivity")
+    sum_deviation: float = stored("sum_deviation")
     cell_count: int = variable()
     arm_count: int = variable()
     is_shared: bool = variable()
 
     def __init__(self, arm_limit: int) -> None:
-        self.round_count, self.exclusivity, self.has_varied = 0.0, 0.0, False
+        self.round_count, self.sum_deviation, self.has_varied = 0.0, 0.0, False
         self.arm_count, self.cell_count, self.is_shared = 1, 0, False
         shape = min(MAX_TABLE_SIZE // arm_limit + 1, MAX_ROW_COUNT), arm_limit
         self.excess_weights, self.margins = np.zeros((2, *shape), np.float32)
@@ -73,7 +74,7 @@ class Prober(State):
         if self.has_varied:  # only then is the highest reward so far likely to be the maximum
             rate *= min(max(GAP_FACTOR * (1 - best_mean), 0.0), 1.0)
         simplicity = (SIMPLE_CELL_COUNT / self.cell_count) ** 2
-        return rate * min(max(1 - self.exclusivity, simplicity), 1.0)
+        return rate * min(max(self.sum_deviation / SUM_TOLERANCE - 1, simplicity), 1.0)
 
     @kernel
     def add_probes(
@@ -94,7 +95,8 @@ class Prober(State):
     ) -> None:
         self.load_cells(summary.cells[: summary.cell_count])
         arm, self.round_count = summary.arms[0], self.round_count + 1
-        self.exclusivity = summary.exclusivity
+        rate = 1 / min(self.round_count, AVERAGING_WINDOW)
+        self.sum_deviation += rate * (abs(summary.mean_sum - 1) - self.sum_deviation)
         if self.is_played[arm] and reward != self.last_rewards[arm]:
             self.has_varied, self.is_constant[arm] = True, False
         self.is_played[arm], self.last_rewards[arm] = True, reward

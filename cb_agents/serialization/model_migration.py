@@ -13,6 +13,7 @@ from cb_agents.serialization.regression_migration import Tree
 # The sizes of the arrays that version 3 adds.
 EXTREME_COUNT, NAMESPACE_COUNT = 16, 128
 WARMUP_COUNT = 20.0  # of the outlier filter
+DETECTOR_WARMUP_ROUNDS = 250.0
 
 
 def migrate_version_2(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
@@ -55,7 +56,7 @@ def _create_new_fields(fields: Tree, arrays: Arrays) -> Tree:
         zeros = np.zeros_like(read_array(fields["means"]))
         return {"recent_count": 0.0, "recent_means": zeros, "recent_squared_deviations": zeros}
     if "max_run_length" in fields:
-        return {"max_step": 0.0}
+        return {"max_step": 0.0, "warmup_length": DETECTOR_WARMUP_ROUNDS}
     if fields.keys() == {"table", "context", "candidate"}:
         return {"novelty": {"mean_novelties": np.ones(NAMESPACE_COUNT)}}
     if fields.keys() >= {"model", "reward_scaler", "round_count"}:

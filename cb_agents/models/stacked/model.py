@@ -255,11 +255,11 @@ class StackedState(State):
             self.candidate_encoder.fit_row(indices, values, arms.round_count)
         self.load_context(round)
         arm_means = self.arm_means[: dense.arm_count]
-        mean_sum = 0.0
+        summary.mean_sum = 0.0
         for other in range(len(arm_means)):
             self.load_arm(other)
             arm_means[other] = self.arm_stacker.predict_mean()
-            mean_sum += arm_means[other]
+            summary.mean_sum += arm_means[other]
         available_actions, self.played_action[0] = round.actions, action
         round.actions = self.played_action
         self.crossed.predict(round, self.crossed_means[:1], self.crossed_deviations[:1])
@@ -270,8 +270,7 @@ class StackedState(State):
         summary.policy_mean = self.mean_reward
         if not self.has_candidate_columns:
             summary.policy_mean = self.forest.outputs[COARSE_MEAN, POOLED]
-        self.trend.add_residual(arm, reward - summary.prediction, weight, mean_sum)
-        summary.exclusivity = self.trend.compute_exclusivity()
+        self.trend.add_round(arm, reward, summary.prediction, summary.mean_sum, weight)
         if self.has_candidates:
             self.shared_stacker.update(reward, weight)
             self.crossed.update(round, action, reward, weight)

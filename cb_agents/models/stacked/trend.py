@@ -1,57 +1,52 @@
-"""A correction of predictions by the last residuals, for labels that are correlated in time."""
+"""A correction of predictions by the last residuals, for rewards that are correlated in time."""
 
 import numpy as np
 
 from cb_agents.backend import State, kernel, noinline_kernel, stored
-from cb_agents.backend.arithmetic import compute_dot
 from cb_agents.models.stacked.block_ridge import BlockRidge
 from cb_core.arrays import FloatArray
 
-DECAY_FACTOR = 0.6  # a round. A longer memory would mistake delayed failures for a trend.
+DECAY_FACTOR = 0.6  # a round, of the moving averages
 TREND_PENALTY = 3.0
 MIN_AVERAGE = 1e-30  # smaller averages become 0, since subnormal numbers are slow
-SUM_TOLERANCE = 0.2  # of `sum_deviation` in classification; twice this rules it out
-AVERAGING_WINDOW = 1000  # rounds, of `sum_deviation`
+MAX_INITIAL_RUN = 25  # of positive rewards; a longer one shows that failures arrive late
+MIN_MEAN_SUM, AVERAGING_WINDOW = 0.75, 1000  # of all arms' predictions; rewards are rare below it
 
 
 class ResidualTrend(State):
     """Regresses an arm's residual on moving averages of its own residuals and of all arms'.
 
-    On independent rounds the weights stay near 0. Delayed failures also correlate the residuals,
-    mostly where rewards are rare, so the correction is applied only in classification.
-
-    Attributes:
-        sum_deviation: the mean distance from 1 of the sum of all arms' predictions.
+    On independent rounds the weights stay near 0. If failures arrive later than successes, the
+    correction would be self-fulfilling. So it is off after a sign of that, and for rare rewards.
     """
 
     averages: FloatArray = stored("averages")  # by arm
     total: float = stored("total")
     regression: BlockRidge = stored("regression")
-    sum_deviation: float = stored("sum_deviation")
     round_count: float = stored("round_count")
+    initial_run_length: float = stored("initial_run_length")
+    mean_sum: float = stored("mean_sum")
 
     def __init__(self, arm_limit: int) -> None:
         self.averages, self.inputs = np.zeros(arm_limit), np.zeros(2)
         self.regression = BlockRidge(np.zeros((1, 2)), np.full(2, 1 / TREND_PENALTY))
-        self.total = self.sum_deviation = self.round_count = 0.0
-
-    @kernel
-    def compute_exclusivity(self) -> float:
-        """Return 1 if exactly one arm seems to be right in each round, and 0 if clearly not."""
-        return min(max(2 - self.sum_deviation / SUM_TOLERANCE, 0.0), 1.0)
+        self.total = self.round_count = self.initial_run_length = self.mean_sum = 0.0
 
     @kernel
     def predict_residual(self, arm: int) -> float:
-        self.inputs[0], self.inputs[1] = self.averages[arm], self.total
-        return self.compute_exclusivity() * compute_dot(
-            self.inputs, self.regression.coefficients[0]
-        )
+        if self.initial_run_length > MAX_INITIAL_RUN or self.mean_sum < MIN_MEAN_SUM:
+            return 0.0
+        weights = self.regression.coefficients[0]
+        return weights[0] * self.averages[arm] + weights[1] * self.total
 
     @noinline_kernel
-    def add_residual(self, arm: int, residual: float, weight: float, mean_sum: float) -> None:
-        averages, self.round_count = self.averages, self.round_count + 1
-        rate = 1 / min(self.round_count, AVERAGING_WINDOW)
-        self.sum_deviation += rate * (abs(mean_sum - 1) - self.sum_deviation)
+    def add_round(
+        self, arm: int, reward: float, prediction: float, mean_sum: float, weight: float
+    ) -> None:
+        self.initial_run_length += reward > 0 and self.initial_run_length == self.round_count
+        self.round_count += 1
+        self.mean_sum += (mean_sum - self.mean_sum) / min(self.round_count, AVERAGING_WINDOW)
+        averages, residual = self.averages, reward - prediction
         self.inputs[0], self.inputs[1] = averages[arm], self.total
         self.regression.add_sample(0, self.inputs, residual, weight)
         for j in range(len(averages)):
