@@ -35,7 +35,7 @@ class Rule(State):
     has_fixed_scale = False
 
     def check_model(self, model: Model) -> None:
-        """Raise `TypeError` if the rule cannot work with this model."""
+        """Raise `TypeError` if the rule cannot work with `model`."""
         if self.needs_deviations and not model.has_deviations:
             raise TypeError(
                 f"exploration={self!r} needs standard deviations, which model={model!r} does not "
@@ -43,7 +43,7 @@ class Rule(State):
             )
 
     def create_state(self, layout: RoundLayout) -> Any:
-        """Return the object whose `compute_probabilities` an agent calls."""
+        """Return the object whose `compute_probabilities` an agent with `layout` calls."""
         return copy.copy(self)
 
     def __repr__(self) -> str:

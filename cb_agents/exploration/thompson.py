@@ -31,7 +31,7 @@ class Thompson(Rule):
     """Plays each action with the probability that its draw from N(mean, (α·deviation)²) is highest.
 
     That probability is integrated numerically and then sampled from, so propensities are exact.
-    The arguments are as in `UCB`.
+    `alpha` and `relative_alpha` are as in `UCB`.
     """
 
     needs_deviations = True

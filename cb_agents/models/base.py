@@ -9,8 +9,10 @@ import numpy as np
 from cb_agents.backend import BOOL, FLOAT, FLOAT_VECTOR, INT, ROUND, VOID, Interface
 from cb_core.arrays import FloatArray
 from cb_core.features import FeatureEncoder
+from cb_core.inputs import Context
 from cb_core.parameters import format_constructor_call
 from cb_core.rounds import Round, RoundLayout
+from cb_core.saved_state import SavedState
 from cb_core.validation import format_value, validate_finite_array
 
 MODEL_INTERFACE = Interface(
@@ -55,10 +57,15 @@ class Model(ABC):
 
     @abstractmethod
     def create_state(self, layout: RoundLayout) -> Any:
-        """Return an untrained state."""
+        """Return an untrained state for rounds with `layout`."""
 
-    def create_feature_encoder(self, context: Any, has_candidates: bool) -> FeatureEncoder:
-        """Return the encoder of named, text or sparse contexts like this first one."""
+    def create_feature_encoder(self, context: Context, has_candidates: bool) -> FeatureEncoder:
+        """Return the encoder of named, text or sparse contexts.
+
+        Args:
+            context: the first context.
+            has_candidates: whether the agent is called with `actions=`.
+        """
         return FeatureEncoder() if self.reads_sparse_features else FeatureEncoder.create_dense()
 
     def __repr__(self) -> str:
@@ -109,13 +116,13 @@ class PythonModelState:
     def copy_from(self, source: Self) -> None:
         self._set_model(source.model)
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> SavedState:
         """Without `get_state` of its own, a model can be pickled and copied, but not saved."""
         if hasattr(self.model, "get_state"):
             return {"state": self.model.get_state()}
         return {"model": self.model}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: SavedState) -> None:
         if "model" in state:
             self.model = state["model"]
         else:

@@ -12,6 +12,7 @@ from cb_agents.models.base import MODEL_INTERFACE, Model, adapt_model
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray
 from cb_core.features import FeatureEncoder
+from cb_core.inputs import Context
 from cb_core.rounds import NO_VALUES, Round, RoundLayout
 from cb_core.validation import validate_integer
 
@@ -155,5 +156,5 @@ class Bootstrap(Model):
         model_states = [self._model.create_state(layout) for _ in range(self.n_members)]
         return BootstrapState(model_states, layout)
 
-    def create_feature_encoder(self, context: Any, has_candidates: bool) -> FeatureEncoder:
+    def create_feature_encoder(self, context: Context, has_candidates: bool) -> FeatureEncoder:
         return self._model.create_feature_encoder(context, has_candidates)

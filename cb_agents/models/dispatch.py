@@ -9,6 +9,7 @@ from cb_agents.models.hashed.joint_features import JointFeatureState
 from cb_agents.models.hashed.links import IdentityLink
 from cb_agents.models.hashed.sparse_model import SparseContextState
 from cb_core.features import FeatureEncoder
+from cb_core.inputs import Context
 from cb_core.rounds import RoundLayout
 
 
@@ -19,7 +20,7 @@ class DenseModel(Model):
 
     @abstractmethod
     def create_dense_state(self, layout: RoundLayout) -> Any:
-        """Return the untrained state for fixed actions and the dense features of a context."""
+        """Return the untrained state for the fixed actions and dense features of `layout`."""
 
     def create_candidate_state(self, layout: RoundLayout) -> Any:
         width = layout.feature_count + layout.candidate_feature_count
@@ -30,7 +31,7 @@ class DenseModel(Model):
             return self.create_candidate_state(layout)
         return self.create_dense_state(layout)
 
-    def create_feature_encoder(self, context: Any, has_candidates: bool) -> FeatureEncoder:
+    def create_feature_encoder(self, context: Context, has_candidates: bool) -> FeatureEncoder:
         if has_candidates:
             return FeatureEncoder()
         return super().create_feature_encoder(context, has_candidates)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -155,7 +154,7 @@ class KernelState(State):
             projection = self.diagonals[action, :size] * (factor @ self.targets[action, :size])
             self.dual_coefficients[action, :size] = projection @ factor
 
-    def set_state(self, values: Mapping[str, Any]) -> None:
+    def set_state(self, values: Mapping[str, object]) -> None:
         super().set_state(values)
         check_index_range("sizes", self.sizes, len(self.projection) + 1)
 

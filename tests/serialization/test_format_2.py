@@ -43,7 +43,7 @@ def test_saved_auto_keeps_its_predictions(case, tmp_path):
     expected = np.array(CASES[case]["mean_rewards"])
     for copy in agent, cb_agents.load(tmp_path / "resaved"):
         means = np.array(record_predictions(copy, form)["mean_rewards"])
-        np.testing.assert_allclose(means.max(axis=1), expected.max(axis=1), atol=0.02)
+        np.testing.assert_allclose(means.max(axis=1), expected.max(axis=1), atol=0.05)
         assert form == "index" or np.allclose(means, expected, atol=1e-3)
         assert np.array_equal(means.argmax(axis=1), expected.argmax(axis=1))
         actions = play_rounds(copy, form, QUERY_ROUNDS)

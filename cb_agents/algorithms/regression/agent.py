@@ -28,6 +28,7 @@ class RegressionAgent(FeatureAgent):
         exploration: one of `cb_agents.exploration`, or your own with `compute_probabilities`.
         n_actions: leave it out if each call passes its candidates as `actions=`.
         n_contexts: if given, contexts are the integers below it, and act as one-hot features.
+        seed: of the sampling of actions.
         reward_range: validates rewards, unless it is None. Their scale is taken from those
             observed, except that an explicit `alpha` refers to this range.
 

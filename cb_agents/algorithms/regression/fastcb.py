@@ -12,6 +12,11 @@ class FastCB(RegressionAgent):
 
     It is `models.Logistic(ridge)` with `exploration.FastCB(gamma_scale)`.
 
+    Args:
+        gamma_scale: as in `exploration.FastCB`.
+        ridge: as in `models.Logistic`.
+        n_actions, n_contexts, seed, reward_range: as in `RegressionAgent`.
+
     >>> agent = FastCB(n_actions=2)
     >>> agent.observe([1.0], action=1, reward=0.0)
     >>> agent.probabilities([1.0]).round(2).tolist()

@@ -21,6 +21,11 @@ class LinUCB(RegressionAgent):
     scales of the rewards and of the features from the data. With an explicit `alpha` it is the
     textbook algorithm, on the features as given and on rewards mapped by `reward_range`.
 
+    Args:
+        alpha: as in `exploration.UCB`.
+        ridge, intercept: as in `models.Ridge`.
+        n_actions, n_contexts, seed, reward_range: as in `RegressionAgent`.
+
     >>> agent = LinUCB(n_actions=2, intercept=False)
     >>> agent.observe([1.0], action=0, reward=1.0)
     >>> agent.mean_rewards([1.0]).tolist(), agent.act([1.0])
@@ -52,6 +57,11 @@ class LinTS(RegressionAgent):
     It is `models.Ridge(ridge, intercept)` with `exploration.Thompson(alpha)`; see `LinUCB` for
     the meaning of an explicit `alpha`.
 
+    Args:
+        alpha: as in `exploration.Thompson`.
+        ridge, intercept: as in `models.Ridge`.
+        n_actions, n_contexts, seed, reward_range: as in `RegressionAgent`.
+
     >>> agent = LinTS(n_actions=2, alpha=1.0, intercept=False)
     >>> agent.observe([1.0], action=0, reward=1.0)
     >>> agent.probabilities([1.0]).round(4).tolist()
@@ -81,6 +91,11 @@ class EpsilonGreedy(RegressionAgent):
     """Plays uniformly with probability `epsilon`, and otherwise the highest ridge estimate.
 
     It is `models.Ridge(ridge, intercept)` with `exploration.EpsilonGreedy(epsilon)`.
+
+    Args:
+        epsilon: the probability of uniform play.
+        ridge, intercept: as in `models.Ridge`.
+        n_actions, n_contexts, seed, reward_range: as in `RegressionAgent`.
 
     >>> agent = EpsilonGreedy(n_actions=2, epsilon=0.5)
     >>> agent.observe([1.0], action=0, reward=1.0)
@@ -112,6 +127,11 @@ class SquareCB(RegressionAgent):
 
     It is `models.Linear(averaging)` with `exploration.SquareCB(gamma_scale)`.
 
+    Args:
+        gamma_scale: as in `exploration.SquareCB`.
+        averaging: as in `models.Linear`.
+        n_actions, n_contexts, seed, reward_range: as in `RegressionAgent`.
+
     >>> agent = SquareCB(n_actions=2)
     >>> agent.observe([1.0], action=1, reward=0.0)
     >>> bool(0.5 < agent.probabilities([1.0])[0] < 1)
@@ -140,6 +160,11 @@ class KernelUCB(RegressionAgent):
     """Upper confidence bounds of a Gaussian process (Valko and others, 2013).
 
     It is `models.Kernel(noise, length_scale, budget)` with `exploration.UCB(alpha)`.
+
+    Args:
+        alpha: as in `exploration.UCB`.
+        noise, length_scale, budget: as in `models.Kernel`.
+        n_actions, n_contexts, seed, reward_range: as in `RegressionAgent`.
 
     >>> agent = KernelUCB(n_actions=2)
     >>> agent.observe([1.0], action=0, reward=0.0)

@@ -102,7 +102,7 @@ class JointFeatureState(State):
         self.context_columns[context_width:] = new_columns[:new_context_count]
         self.candidate_columns[candidate_width:] = new_columns[new_context_count:]
 
-    def set_state(self, values: Mapping[str, Any]) -> None:
+    def set_state(self, values: Mapping[str, object]) -> None:
         super().set_state(values)
         for name in "context_columns", "candidate_columns":
             check_index_range(name, getattr(self, name), len(self.joint_round.context))

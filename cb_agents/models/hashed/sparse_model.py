@@ -48,7 +48,7 @@ class SparseContextState(State):
         terms.table.update_priors(gradient_scale)
         return False
 
-    def copy_from(self, source: Any) -> None:
+    def copy_from(self, source: State) -> None:
         if isinstance(source, SparseContextState):
             super().copy_from(source)
         else:  # the first sparse feature has just appeared

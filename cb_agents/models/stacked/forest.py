@@ -1,5 +1,6 @@
 """A random forest of every arm's reward, whose trees are rebuilt one at a time."""
 
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,6 @@ from cb_agents.backend.arithmetic import fill_vector, normalize_weights
 from cb_agents.models.stacked.random_trees import POOLED, TREE_COUNT, RandomTrees
 from cb_agents.models.stacked.replay_buffer import get_recent_slots
 from cb_core.arrays import Float32Array, FloatArray, IntArray
-from cb_core.saved_state import SavedState
 from cb_core.validation import validate_index
 
 REBUILD_FRACTION = 1 / 32  # of the stored rows that arrive between two rebuilt trees
@@ -153,6 +153,6 @@ class Forest(State):
         self.trees.generator_state = trees.generator_state
         self.fit_rows(features, trees.row_outputs[rows], trees.rewards[rows], trees.weights[rows])
 
-    def set_state(self, values: SavedState) -> None:
+    def set_state(self, values: Mapping[str, object]) -> None:
         super().set_state(values)
         validate_index("next_tree", self.next_tree, TREE_COUNT)

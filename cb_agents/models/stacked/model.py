@@ -1,6 +1,7 @@
 """`Auto`'s model: a stack over the models of each arm, and over those that all candidates share."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -58,7 +59,6 @@ from cb_agents.models.stacked.token_model import TokenModel
 from cb_agents.models.stacked.trend import ResidualTrend
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.rounds import Round, RoundLayout
-from cb_core.saved_state import SavedState
 
 TOKEN_ARM_COUNT = 16  # the token model of candidates is sized for this many arms
 MIN_ARM_CAPACITY = 4
@@ -327,7 +327,7 @@ class StackedState(State):
 
     def rescale_rewards(self, slope: float, offset: float) -> None:
         for model in self.dense, self.forest, *map(get_link_target, (self.tokens, self.crossed)):
-            if not isinstance(model, EmptyEnsemble):
+            if hasattr(model, "rescale_rewards"):
                 model.rescale_rewards(slope, offset)
         self.trend.averages[:] = self.trend.total = 0
         self.mean_reward = np.clip(slope * self.mean_reward + offset, 0, 1)
@@ -346,7 +346,7 @@ class StackedState(State):
             self._create_dense_models()
             self.dense, self.forest, source.is_cache_valid = source.dense, source.forest, False
 
-    def set_state(self, values: SavedState) -> None:
+    def set_state(self, values: Mapping[str, Any]) -> None:
         """The arms and the columns determine the shapes of the dense models."""
         if "earlier_format" in values:
             load_earlier_format(self, values["earlier_format"], float(values["round_count"]))

@@ -1,12 +1,13 @@
 """The structure of extremely randomized trees on a ring buffer of recent rounds."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from cb_agents.backend import State, kernel, noinline_kernel, stored, variable
 from cb_agents.backend.arithmetic import copy_vector, fill_vector
 from cb_agents.models.bootstrap import LEHMER_MODULUS, LEHMER_MULTIPLIER
 from cb_core.arrays import FloatArray, IntArray
-from cb_core.saved_state import SavedState
 from cb_core.validation import check_index_range, validate_index
 
 TREE_COUNT = 16
@@ -176,7 +177,7 @@ class RandomTrees(State):
             count += self.features[row, column] <= threshold
         return count
 
-    def set_state(self, values: SavedState) -> None:
+    def set_state(self, values: Mapping[str, object]) -> None:
         super().set_state(values)
         validate_index("size", self.size, len(self.rewards) + 1)
         validate_index("next_row", self.next_row, min(self.size + 1, len(self.rewards)))

@@ -1,7 +1,7 @@
 """A ring buffer of recent rounds, with nearest-neighbor search."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -132,7 +132,7 @@ class ReplayBuffer(State):
         if new_count > old_count:  # the new features come first
             self.next_feature, self.due_feature_count = old_count, new_count - old_count
 
-    def set_state(self, values: Mapping[str, Any]) -> None:
+    def set_state(self, values: Mapping[str, object]) -> None:
         super().set_state(values)
         feature_count = self.contexts.shape[1]
         check_index_range("actions", self.actions, self.action_count)
