@@ -79,7 +79,7 @@ def test_scores_the_candidates_once():
         def update(self, round, action, reward, weight):
             pass
 
-    inner = cb_agents.RegressionAgent(CountingModel(), cb_agents.exploration.Softmax(1e-3))
+    inner = cb_agents.RegressionAgent(CountingModel(), cb_agents.exploration.EpsilonGreedy(0))
     agent = SlateAgent(3, agent=inner)
     agent.act([1.0], IDS)
     previous_count = inner.model_state.prediction_count

@@ -7,7 +7,7 @@ import numpy as np
 from cb_agents.algorithms.auto import Auto
 from cb_agents.algorithms.regression.agent import RegressionAgent
 from cb_agents.backend import get_link_target
-from cb_agents.exploration import UCB, FastCB, Softmax, SquareCB, Thompson
+from cb_agents.exploration import UCB, EpsilonGreedy, FastCB, Softmax, SquareCB, Thompson
 from cb_agents.exploration.ucb import UCBState
 from cb_agents.interface.agent import Agent
 from cb_agents.interface.requests import Request
@@ -15,7 +15,7 @@ from cb_core.arrays import FloatArray
 
 MIN_BONUS_SCALE = 0.3  # of `Auto`'s exploration bonus, which falls with the size of the slate
 # The rules that leave the order of the predictions intact. Others need a pass of their own.
-READ_ONLY_RULES = UCB, Thompson, SquareCB, FastCB, Softmax
+READ_ONLY_RULES = UCB, Thompson, SquareCB, FastCB, Softmax, EpsilonGreedy
 
 
 class Scores(NamedTuple):
