@@ -29,7 +29,10 @@ class SlateEnv(BuiltInEnv):
         row = self._cursor
         observation, _, _, _, info = super().step(items[0])
         is_first = [item not in items[:position] for position, item in enumerate(items)]
-        rewards, means = info["rewards"], info.get("mean_rewards", info["rewards"])
+        rewards, means = (
+            info["rewards"],
+            info["mean_rewards" if "mean_rewards" in info else "rewards"],
+        )
         position_rewards = self._examine_positions(rewards[items] * is_first, row)
         best_total = self._compute_best_total(np.sort(means)[: -self.slate_size - 1 : -1])
         regret = best_total - self._compute_mean_total(means[items] * is_first)

@@ -1,7 +1,7 @@
 """The base class of the environments whose contexts are the rows of a data set."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -32,7 +32,7 @@ from cb_envs.table_features import (
 )
 
 Inputs: TypeAlias = ArrayLike | Table
-LabeledData: TypeAlias = FilePath | Table | tuple[Inputs, Inputs]
+LabeledData: TypeAlias = FilePath | Table | tuple[Inputs, Inputs | Sequence[Collection[object]]]
 
 # Beyond either limit, categories are not one-hot encoded, and the contexts are raw.
 MAX_ONE_HOT_COLUMNS = 1024
@@ -128,10 +128,12 @@ def split_labeled_data(
     """Return the inputs, and the column `label` of a table or the `y` of `(X, y)`."""
     if not is_table(data):
         inputs, labels = validate_pair(data)
-        if np.size(labels) != len(labels):
-            raise ValueError(f"y must have one label for each row, not shape {np.shape(labels)}")
+        if np.asarray(labels).size != len(labels):
+            raise ValueError(
+                f"y must have one label for each row, not shape {np.asarray(labels).shape}"
+            )
         is_series = isinstance(labels, pd.Series)
-        return inputs, labels if is_series else pd.Series(np.ravel(labels), name="y")
+        return inputs, labels if is_series else pd.Series(np.asarray(labels).ravel(), name="y")
     frame = tables.read_table(data, decimal, encoding, text_columns=[label])
     if frame.shape[1] < 2:
         raise ValueError("data must have a label column and at least one other column")

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -130,4 +131,5 @@ def apply_settings(agent: Agent, settings: dict[str, object]) -> Agent:
                 f"{name} is {value}, but agent={agent!r} has {getattr(agent, name, None)}; "
                 f"leave out {name}, or construct the agent with the same"
             )
-    return type(agent)(**get_parameters(agent) | changes) if changes else agent
+    constructor: Callable[..., Agent] = type(agent)
+    return constructor(**get_parameters(agent) | changes) if changes else agent

@@ -142,7 +142,7 @@ def construct_agent(
         policies = env_adapter.create_default_policies(env)
     if horizon is None and "horizon" in signature and signature["horizon"].default is not None:
         horizon = env_adapter.get_default_horizon(env) or env_adapter.DEFAULT_HORIZON
-    available = {
+    available: dict[str, object] = {
         "n_actions": env_adapter.get_action_count(env),
         "n_contexts": env_adapter.get_context_count(env),
         "n_features": env_adapter.get_feature_count(env),

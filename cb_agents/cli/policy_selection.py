@@ -38,7 +38,8 @@ def assign_policy_class(
     name, settings = agent
     if name == "exp4" and not settings and class_names[0] == "linear":
         name = "exp4-linear"  # Exp4 over the linear class is a separate implementation
-    make_agent = functools.partial(registry.make, name, env, **{"horizon": horizon} | settings)
+    arguments: registry.Settings = {"horizon": horizon} | settings
+    make_agent = functools.partial(registry.make, name, env, **arguments)
     parameters = get_signature_parameters(registry.get_constructor(name))
     if "policies" in settings or "policies" not in parameters:
         make_agent()

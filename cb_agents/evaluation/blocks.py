@@ -122,7 +122,7 @@ def stack_info(
     """Return `info[key]` by round, or None if a round lacks it."""
     if any(info.get(key) is None for info in infos):
         return None
-    matrix = validate_finite_array(f'info["{key}"]', [info[key] for info in infos], ndim)  # type: ignore[arg-type]
+    matrix = validate_finite_array(f'info["{key}"]', [info[key] for info in infos], ndim)
     if action_count is not None and matrix.shape[1] != action_count:
         raise ValueError(
             f'info["{key}"] has {matrix.shape[1]} entries; expected one for each of the '

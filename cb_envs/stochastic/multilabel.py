@@ -145,7 +145,7 @@ def _parse_labels(labels: Table | list[set[object]]) -> Indicators:
     elif (array := np.array(labels, object)).ndim == 2 and np.isin(array, (0, 1)).all():
         matrix = sparse.csr_matrix(array.astype(np.float64))
     else:
-        return _encode_label_sets(labels)
+        return _encode_label_sets(labels)  # type: ignore[arg-type]
     return matrix, list(map(str, range(matrix.shape[1])))
 
 

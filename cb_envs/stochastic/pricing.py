@@ -80,7 +80,7 @@ class PricingEnv(ContinuousEnv):
     def _compute_payoffs(
         self, actions: float | FloatArray, targets: float | FloatArray
     ) -> float | FloatArray:
-        return actions * (actions <= targets)
+        return actions * np.less_equal(actions, targets)
 
     def _compute_regret(self, action: float, row: int) -> float:
         demand = expit((self._means[row] - action) / self.noise)

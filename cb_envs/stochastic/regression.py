@@ -80,8 +80,8 @@ class RegressionEnv(ContinuousEnv, TableEnv):
         self, actions: float | FloatArray, targets: float | FloatArray
     ) -> float | FloatArray:
         if self.objective == "dose":
-            return 1 - abs(actions - targets)
-        return actions * (actions <= targets)
+            return 1 - np.abs(np.subtract(actions, targets))
+        return actions * np.less_equal(actions, targets)
 
     def _compute_regret(self, action: float, row: int) -> float:
         target = self._targets.item(row)

@@ -29,7 +29,7 @@ def train_agent(agent, round_count, actions=None, is_total=False, seed=0):
 def test_best_item_takes_the_best_position(settings, actions):
     agent = SlateAgent(3, seed=0, **settings)
     train_agent(agent, 2000, actions)
-    assert agent.probabilities([1.0], actions).argmax(axis=1)[1] == 1
+    assert agent.probabilities([1.0], actions).argmax(axis=1).tolist()[:2] == [3, 1]
     assert agent.position_effects == pytest.approx(EFFECTS, abs=0.12)
 
 
@@ -138,3 +138,17 @@ def test_warm_start_learns_items_and_positions(actions):
     agent.warm_start(log)
     assert agent.probabilities([1.0], actions).argmax(axis=1).tolist() == [3, 1, 4]
     assert agent.find_training_rows(log.rounds.row_digests).all()
+
+
+def test_position_that_is_often_unseen_is_a_bad_one():
+    agent, rng = SlateAgent(3, agent=cb_agents.LinUCB(6), seed=0), np.random.default_rng(0)
+    for _ in range(600):
+        slate = agent.act([1.0])
+        is_seen, clicks = rng.random(3) < EFFECTS, rng.random(3) < QUALITIES[list(slate)]
+        agent.observe([1.0], slate, np.where(is_seen, clicks, None))
+    assert agent.position_effects == pytest.approx(EFFECTS, abs=0.15)
+
+
+def test_repeated_candidate_id_is_rejected():
+    with pytest.raises(ValueError, match="repeats the id 'a'"):
+        SlateAgent(2).act(None, ["a", "b", "a"])

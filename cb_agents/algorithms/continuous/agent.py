@@ -176,7 +176,7 @@ class ContinuousAgent(DelegatingAgent):
             context: as in `act`.
             action: a number or an array of them. Outside the range, the density is 0.
         """
-        values = validate_finite_array("action", action, np.ndim(action))
+        values = validate_finite_array("action", np.ravel(action), 1).reshape(np.shape(action))
         densities = self._compute_probabilities(context, self.epsilon) / self._widths
         is_inside = (self.low <= values) & (values <= self.high)
         return (densities[self._find_cells(values)] * is_inside)[()]

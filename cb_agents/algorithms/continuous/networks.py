@@ -161,22 +161,22 @@ class Networks(State):
     def update_layers(self, deep: int, output_count: int) -> None:
         first_deltas, second_deltas = self.first_deltas, self.second_deltas
         fill_vector(second_deltas, 0.0)
-        norm = multiply_units(self.second, self.second)
+        norm = float(multiply_units(self.second, self.second))
         for j in range(output_count):
             gradient = self.gradients[j]
             if gradient != 0:
-                step = OUTPUT_RATE * self.compute_step(deep, WIDTH + j, gradient, norm)
+                step = f32(OUTPUT_RATE * self.compute_step(deep, WIDTH + j, gradient, norm))
                 add_scaled(second_deltas, gradient, self.layers[deep, WIDTH + j])
-                add_scaled(self.layers[deep, WIDTH + j], f32(step), self.second)
+                add_scaled(self.layers[deep, WIDTH + j], step, self.second)  # type: ignore[arg-type]
         for unit in range(WIDTH):
             first_deltas[unit] = second_deltas[unit] = second_deltas[unit] * (self.second[unit] > 0)
-        norm, first = multiply_units(self.first, self.first), self.first
+        norm, first = float(multiply_units(self.first, self.first)), self.first
         for j in range(WIDTH):
             gradient = second_deltas[j]
             if gradient != 0:
                 step = f32(HIDDEN_RATE * self.compute_step(deep, j, gradient, norm))
                 add_scaled(first_deltas, gradient, self.layers[deep, j])
-                add_scaled(self.layers[deep, j], step, first)
+                add_scaled(self.layers[deep, j], step, first)  # type: ignore[arg-type]
         for unit in range(WIDTH):
             first_deltas[unit] *= first[unit] > 0
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
@@ -29,6 +30,7 @@ from cb_agents.interface.warm_start import LoggedRounds, match_log
 from cb_agents.serialization import register_class
 from cb_core.arrays import FloatArray, IntArray
 from cb_core.features import CandidateSet, parse_candidates, split_rows
+from cb_core.features.candidates import wrap_candidate
 from cb_core.inputs import ActionId, Array, Candidates, Context
 from cb_core.saved_state import SavedState
 from cb_core.validation import (
@@ -120,6 +122,8 @@ class SlateAgent(DelegatingAgent):
         """
         resolver, epsilon = self.resolver, self._resolve_epsilon(epsilon)
         request = resolver.parse_request(context, actions, mask)
+        if request.candidates is not None and (ids := request.candidates.ids) is not None:
+            _check_distinct_ids(ids)
         with self.lock:
             self._initialize_agent(request)
             distribution, indices, qualities = self._create_distribution(request, epsilon)
@@ -249,6 +253,8 @@ class SlateAgent(DelegatingAgent):
             size: the number of positions; by default `slate_size`.
         """
         size = self.slate_size if size is None else size
+        if isinstance(reward, Mapping):
+            raise TypeError(f"{name} must be a list by position or one total, not a mapping")
         if not _is_sequence(reward):
             total, (low, high) = validate_number(name, reward), self.reward_bounds
             bounds = min(low, size * low), max(high, size * high)
@@ -269,7 +275,8 @@ class SlateAgent(DelegatingAgent):
     @property
     def position_effects(self) -> FloatArray:
         """The estimated factor by which each position scales a reward; 1 for the best."""
-        return np.array(self._positions.effects)
+        exposures = np.array(self._positions.compute_exposures())
+        return exposures / exposures.max()
 
     @property
     def labels(self) -> Labels | None:
@@ -366,6 +373,15 @@ class SlateAgent(DelegatingAgent):
         agent, (low, high) = self.agent, self.reward_bounds
         if isinstance(agent, RegressionAgent) and not isinstance(rewards, Sequence):
             low, high = UNBOUNDED
+        if isinstance(agent, Auto) and isinstance(rewards, Sequence):
+            # Its change detection ignores weights, and would take a bad position for a drop.
+            with agent.lock, agent.runtime.load_request(_create_chosen_request(request, chosen[0])):
+                targets = [
+                    (target[0], 1.0)
+                    if target and positions.thin_observation(k, target[1])
+                    else None
+                    for k, target in enumerate(targets)
+                ]
         with agent.lock:
             for action, target, (_, _, probability) in zip(
                 chosen, targets, sampling_state, strict=True
@@ -378,11 +394,17 @@ class SlateAgent(DelegatingAgent):
                     agent._driver.update(request.context, None, played, reward, weight)
         if isinstance(rewards, Sequence):
             for position, (value, state) in enumerate(zip(rewards, sampling_state, strict=True)):
+                positions.add_impression(position, value is not None)
                 if value is not None:
                     positions.add_reward(position, value, state[0], slate_weight * state[1])
         else:
             positions.add_total(rewards, qualities, slate_weight)
         positions.update_effects()
+
+
+def _create_chosen_request(request: Request, action: Action) -> Request:
+    """Return the request with only `action`, whose loading validates the context."""
+    return Request(request.context, action.candidate and wrap_candidate(action.candidate))
 
 
 def _get_logged_reward(log: LoggedSlates, row: int, size: int) -> SlateReward:
@@ -396,6 +418,12 @@ def _is_sequence(value: object) -> bool:
         return True
     is_ordered = isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
     return is_ordered and not isinstance(value, str | bytes | Mapping)
+
+
+def _check_distinct_ids(ids: list[ActionId]) -> None:
+    if len(set(ids)) < len(ids):
+        repeated_id = Counter(ids).most_common(1)[0][0]
+        raise ValueError(f"actions repeats the id {repeated_id!r}; a slate needs distinct ids")
 
 
 def _check_distinct(indices: Sequence[int], slate: Sequence[object] | Array) -> None:

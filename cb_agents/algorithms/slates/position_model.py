@@ -22,20 +22,33 @@ class PositionModel:
     examined: the number in `reward_bounds` that is nearest to 0.
 
     Attributes:
-        effects: of each position, relative to the best.
+        effects: of each position if it is not reported as unseen, relative to the best.
     """
 
     def __init__(self, size: int, reward_bounds: RewardRange) -> None:
         self._low, self._high = reward_bounds
         self._baseline = min(max(0.0, self._low), self._high)
         self._reward_sums, self._quality_sums = [0.0] * size, [0.0] * size  # weighted
+        self._shown, self._unseen = [0.0] * size, [0.0] * size  # counts
+        self._credits = [0.5] * size
         self._count = self._sum = self._squared_sum = self._maximum = 0.0  # of all magnitudes
         self._total_gram, self._total_products = np.zeros((size, size)), np.zeros(size)
         self._has_totals, self.effects = False, [1.0] * size
 
+    def compute_exposures(self) -> list[float]:
+        """Return each effect times the share of slates in which the position is seen."""
+        return [
+            effect * (1 - unseen / (shown + PRIOR_CLICKS))
+            for effect, unseen, shown in zip(self.effects, self._unseen, self._shown, strict=True)
+        ]
+
+    def add_impression(self, position: int, is_seen: bool) -> None:
+        self._shown[position] += 1
+        self._unseen[position] += not is_seen
+
     def rank_positions(self, size: int) -> list[int]:
         """Return the number of better positions for each of the first `size`. Ties go in order."""
-        order = sorted(range(size), key=self.effects.__getitem__, reverse=True)
+        order = sorted(range(size), key=self.compute_exposures().__getitem__, reverse=True)
         return sorted(range(size), key=order.__getitem__)
 
     @property
@@ -79,6 +92,11 @@ class PositionModel:
         examination = effect * (1 - click_rate) / (1 - effect * click_rate)
         weight = examination + (1 - examination) * abs(gain) / scale
         return self._baseline + gain / weight, weight
+
+    def thin_observation(self, position: int, weight: float) -> bool:
+        """Return True for a share `weight` of the calls, evenly spaced at each position."""
+        count, self._credits[position] = divmod(self._credits[position] + weight, 1)
+        return count > 0
 
     def add_reward(self, position: int, reward: float, quality: float, weight: float) -> None:
         """Record a reward. With `weight`, every position has the same distribution of actions."""
@@ -124,6 +142,8 @@ class PositionModel:
         return {
             "reward_sums": np.array(self._reward_sums),
             "quality_sums": np.array(self._quality_sums),
+            "impressions": np.array([self._shown, self._unseen]),
+            "credits": np.array(self._credits),
             "total_gram": self._total_gram.copy(),
             "total_products": self._total_products.copy(),
             "moments": np.array([self._count, self._sum, self._squared_sum, self._maximum]),
@@ -134,6 +154,8 @@ class PositionModel:
         self._reward_sums = state["reward_sums"].reshape(shape).tolist()
         self._quality_sums = state["quality_sums"].reshape(shape).tolist()
         self._count, self._sum, self._squared_sum, self._maximum = state["moments"].tolist()
+        self._shown, self._unseen = state["impressions"].reshape(2, *shape).tolist()
+        self._credits = state["credits"].reshape(shape).tolist()
         self._total_gram[:], self._total_products[:] = state["total_gram"], state["total_products"]
         self._has_totals = bool(self._total_gram.any())
         self.update_effects()
