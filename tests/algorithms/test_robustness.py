@@ -16,7 +16,8 @@ BEYOND_SQUARECB = "zeros in a batch every 3,000 rounds", *CHANGES[:2], "100 inte
 
 @pytest.mark.parametrize("scenario", list(SCENARIOS)[1:])
 def test_auto_earns_the_attainable_lift(scenario):
-    seeds = range(3 if scenario == CHANGES[0] else 1)  # the time to a first probe is random
+    is_variable = scenario in (CHANGES[0], BEYOND_SQUARECB[0])  # the lift varies between seeds
+    seeds = range(3 if is_variable else 1)
     assert np.mean([measure_lift("auto", scenario, seed) for seed in seeds]) > 0.9
 
 
