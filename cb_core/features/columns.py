@@ -102,7 +102,7 @@ def encode_columns(
     """Return the rows of `encoder.write_records`, encoding each distinct value once."""
     hint = "pass fewer rows at a time"
     check_array_size("the features", row_count, len(encoder.missing_row), hint=hint)
-    dense = np.tile(encoder.missing_row, (row_count, 1))
+    dense = np.array([encoder.missing_row]).repeat(row_count, axis=0)
     sparse_parts = []
     for name, column in columns.items():
         field = encoder.vocabulary.fields.get(name, Field(name))

@@ -348,3 +348,12 @@ def test_wide_sparse_row_costs_only_its_nonzeros():
     row = scipy.sparse.csr_matrix(([2.0], [10**10], [0, 1]), shape=(1, 10**11))
     assert_rows_equal(FeatureEncoder().fit_row(row), ([], [10**10], [2.0]))
     assert FeatureEncoder.create_dense().fit_row(row)[0].sum() == 2
+
+
+def test_encoding_a_table_of_one_row_leaves_the_encoder_unchanged():
+    frame = pd.DataFrame({"age": [31.0, 45.0, None], "city": ["Oslo", "Rome", "Oslo"]})
+    encoder = create_fitted_encoder(frame, {})
+    expected = encoder.encode_batch(frame).dense.copy()
+    for _ in range(2):
+        np.testing.assert_array_equal(encoder.encode_batch(frame[:1]).dense, expected[:1])
+    np.testing.assert_array_equal(encoder.encode_batch(frame).dense, expected)
