@@ -1,6 +1,7 @@
 """`Auto`'s reward model."""
 
 from cb_agents.models.base import Model
+from cb_agents.models.stacked.earlier_formats import MigratingStackedState
 from cb_agents.models.stacked.model import StackedState
 from cb_core.rounds import RoundLayout
 
@@ -11,4 +12,4 @@ class AutoModel(Model):
     has_deviations = supports_candidates = reads_sparse_features = reads_context_index = True
 
     def create_state(self, layout: RoundLayout) -> StackedState:
-        return StackedState(layout)
+        return MigratingStackedState(layout)

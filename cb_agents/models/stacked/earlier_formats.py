@@ -3,8 +3,8 @@
 Version 2 had one model for each form of input. Each becomes the base model that succeeds it.
 """
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +12,27 @@ from cb_agents.backend import RoundView
 from cb_agents.models.base import MODEL_INTERFACE
 from cb_agents.models.stacked.dense_models import DENSE_FEATURE_COUNT, RIDGE
 from cb_agents.models.stacked.inputs import CROSSED, MAX_WEIGHT, SHARED, TOKENS
+from cb_agents.models.stacked.model import StackedState
 from cb_agents.models.stacked.replay_buffer import get_recent_slots
 from cb_agents.serialization.regression_migration import Tree
 from cb_core.arrays import FloatArray
 from cb_core.validation import check_index_range, validate_finite_array
 
-if TYPE_CHECKING:
-    from cb_agents.models.stacked.model import StackedState
-
 MAX_SHARED_COUNT = 1000.0  # plays at which new arms get as much weight as a saved candidate model
 TABLE_PASS_COUNT = 8  # over a table of means, since the base models take one step a sample
 
 
-def load_earlier_format(state: "StackedState", saved: Tree, round_count: float) -> None:
+class MigratingStackedState(StackedState):
+    """A `StackedState` that loads every format version."""
+
+    def set_state(self, values: Mapping[str, Any]) -> None:
+        if "earlier_format" in values:
+            _load_earlier_format(self, values["earlier_format"], float(values["round_count"]))
+        else:
+            super().set_state(values)
+
+
+def _load_earlier_format(state: StackedState, saved: Tree, round_count: float) -> None:
     """Train an untrained `state` from the `saved` model, which has seen `round_count` rounds."""
     if "version_1" in saved:
         _load_version_1(state, saved["version_1"])
@@ -45,7 +53,7 @@ def load_earlier_format(state: "StackedState", saved: Tree, round_count: float) 
 
 
 def _replay_rounds(
-    state: "StackedState", rounds: Iterable[tuple[FloatArray, int, float, float]]
+    state: StackedState, rounds: Iterable[tuple[FloatArray, int, float, float]]
 ) -> None:
     model, round = MODEL_INTERFACE.link(state), RoundView(actions=state.all_arms)
     for round.context, action, reward, weight in rounds:
@@ -53,7 +61,7 @@ def _replay_rounds(
             state.refit()
 
 
-def _load_table(state: "StackedState", counts: FloatArray, reward_sums: FloatArray) -> None:
+def _load_table(state: StackedState, counts: FloatArray, reward_sums: FloatArray) -> None:
     """Replay each mean of a contexts × actions table, with its count as the weight."""
     counts = validate_finite_array("counts", counts, 2).reshape(-1, len(state.all_arms))
     cells, rng = np.argwhere(counts > 0), np.random.default_rng(0)
@@ -72,7 +80,7 @@ def _load_table(state: "StackedState", counts: FloatArray, reward_sums: FloatArr
     _replay_rounds(state, rounds)
 
 
-def _load_dense_models(state: "StackedState", saved: Tree) -> None:
+def _load_dense_models(state: StackedState, saved: Tree) -> None:
     """The forest is new, and is built from the saved buffer."""
     stacker, buffer = state.arm_stacker, state.dense.buffer
     state.dense.set_state(saved)
@@ -98,7 +106,7 @@ def _load_dense_models(state: "StackedState", saved: Tree) -> None:
     )
 
 
-def _load_version_1(state: "StackedState", saved: Tree) -> None:
+def _load_version_1(state: StackedState, saved: Tree) -> None:
     """Replay the saved buffer under the saved metric.
 
     If there were more rounds than the buffer holds, the saved ridge regression, which summarizes
@@ -123,7 +131,7 @@ def _load_version_1(state: "StackedState", saved: Tree) -> None:
         _load_ridge(state, saved)
 
 
-def _load_ridge(state: "StackedState", saved: Tree) -> None:
+def _load_ridge(state: StackedState, saved: Tree) -> None:
     scaler, ridge, round_count = state.dense.scaler, saved["ridge"], float(saved["round_count"])
     scaler.sample_count = round_count
     scaler.means[:], scaler.scales[:] = saved["scaler"]["means"], saved["scaler"]["scales"]

@@ -30,7 +30,6 @@ from cb_agents.models.stacked.dense_models import (
     RIDGE,
     DenseModels,
 )
-from cb_agents.models.stacked.earlier_formats import load_earlier_format
 from cb_agents.models.stacked.forest import (
     COARSE_MEAN,
     FINE_MEAN,
@@ -348,9 +347,6 @@ class StackedState(State):
 
     def set_state(self, values: Mapping[str, Any]) -> None:
         """The arms and the columns determine the shapes of the dense models."""
-        if "earlier_format" in values:
-            load_earlier_format(self, values["earlier_format"], float(values["round_count"]))
-            return
         for name in "arms", "context_encoder", "candidate_encoder":
             getattr(self, name).set_state(values[name])
         self._create_dense_models()
