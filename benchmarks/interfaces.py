@@ -147,12 +147,13 @@ def _measure_envs() -> Iterator[list[Any]]:
 
 def _step_env(env: Any, round_count: int) -> None:
     env.reset(seed=0)
+    action = np.zeros(env.action_space.shape, int) if env.action_space.shape else 0
     for _ in range(round_count):
         env.reset()
-        env.step(0)
+        env.step(action)
 
 
 def _step_vector_env(vector_env: Any, round_count: int) -> None:
     vector_env.reset(seed=0)
     for _ in range(round_count // VECTOR_ENV_COUNT):
-        vector_env.step(np.zeros(VECTOR_ENV_COUNT, int))
+        vector_env.step(np.zeros(vector_env.action_space.shape, int))
