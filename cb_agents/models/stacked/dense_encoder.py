@@ -52,6 +52,7 @@ class DenseEncoder(State):
     @noinline_kernel
     def fit_row(self, indices: IntArray, values: FloatArray, time: float) -> None:
         """A category is a sparse feature with the value 1; the n-grams of a text have less."""
+        first_new_index, first_new_column = self.categories.size, self.width
         for i in range(len(indices)):
             if values[i] != 1 or self.categories.find_index(indices[i]) != NOT_FOUND:
                 continue
@@ -61,11 +62,14 @@ class DenseEncoder(State):
             )
             field_size = self.field_sizes[field]
             if field_size < min(COLUMNS_PER_OCCURRENCE * (count + 1), MAX_FIELD_COLUMNS):
-                index = self.categories.append_key(indices[i])
-                if index != NOT_FOUND:
-                    self.category_columns[index] = self.width
-                    self.width += 1
-                    self.field_sizes[field] += 1
+                is_appended = self.categories.append_key(indices[i]) != NOT_FOUND
+                self.width += is_appended
+                self.field_sizes[field] += is_appended
+        keys = self.categories.keys[: self.categories.size]
+        for i in range(first_new_index, len(keys)):  # by hash, so that key order has no effect
+            self.category_columns[i] = first_new_column
+            for j in range(first_new_index, len(keys)):
+                self.category_columns[i] += keys[j] < keys[i]
 
     def copy_from(self, source: Self) -> None:
         super().copy_from(source)
