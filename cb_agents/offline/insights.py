@@ -1,6 +1,7 @@
 """Explanations of a learned policy: its rules, its segments and the columns that matter."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,8 +44,6 @@ def name_choices(log: Log, actions: IntArray) -> Array | None:
 
 def extract_rules(policy: LearnedPolicy, log: Log, choices: Array) -> tuple[list[Rule], float]:
     """Return a tree's own rules, or rules fitted to `choices`; and how many of those they match."""
-    import pandas as pd
-
     log, choices, encoder = log[:MAX_RULE_ROWS], choices[:MAX_RULE_ROWS], log.encoding.dense_encoder
     if encoder is None or len(set(choices)) == 1:
         return [], 1.0
@@ -52,7 +51,7 @@ def extract_rules(policy: LearnedPolicy, log: Log, choices: Array) -> tuple[list
     if isinstance(policy, ClassPolicy) and isinstance(policy.rule, Pruning):
         tree, labels = policy.rule, log.labels
     else:
-        labels = pd.Series(choices).value_counts().index[:MAX_TREE_ACTIONS].tolist()
+        labels = [label for label, _ in Counter(choices.tolist()).most_common(MAX_TREE_ACTIONS)]
         scores = 1.0 * (choices[:, None] == np.array(labels, object))
         columns = rules.find_readable_features(log, features, encoder.feature_names)
         if len(columns) == 0:
@@ -140,7 +139,8 @@ def create_segments(
     """Split the evaluator's rows by `values`. `policies` are a policy and its baseline."""
     import pandas as pd
 
-    masks = _split_values(values)
+    with pd.option_context("mode.string_storage", "python"):  # Arrow rejects lone surrogates
+        masks = _split_values(values)
     lifts = (
         evaluator.estimate_segments(*policies, list(masks.values()))
         if evaluator and policies
@@ -152,7 +152,7 @@ def create_segments(
             float(rows.mean()),
             {}
             if choices is None
-            else pd.Series(choices[rows]).value_counts(normalize=True).to_dict(),
+            else pd.Series(choices[rows], dtype=object).value_counts(normalize=True).to_dict(),
             lift,
         )
         for (name, rows), lift in zip(masks.items(), lifts, strict=True)

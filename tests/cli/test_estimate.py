@@ -86,3 +86,16 @@ def test_service_file_with_candidates(run_estimate):
     _, rows = run_estimate("log.db")
     assert float(rows["uniform"][0]) == pytest.approx(0.5, abs=0.15)
     assert float(rows["the learned policy"][0]) > 0.9
+
+
+def test_a_lone_surrogate_in_a_served_context_does_not_prevent_the_report(run_estimate):
+    times = iter(range(10**6))
+    with cb_agents.DecisionService(
+        cb_agents.Uniform(seed=0), "log.db", reward_timeout=20, clock=lambda: next(times)
+    ) as service:
+        for t in range(200):
+            device = "\ud800" if t % 10 == 0 else "md"[t % 2]
+            decision = service.decide({"device": device}, actions=["a", "b"])
+            service.report_reward(decision.event_id, decision.action.id == "ab"[t % 2])
+    _, rows = run_estimate("log.db")
+    assert float(rows["uniform"][0]) == pytest.approx(0.5, abs=0.15)
