@@ -22,6 +22,10 @@ from cb_agents.policies.named import POLICY_CLASS_NAMES
 from cb_core.atomic import write_atomically
 
 TABLE_OPTIONS = "label", "query", "ignore", "keep", "decimal", "encoding", "objective", "slate_size"
+SUMMARY_NOTE = (
+    "Where the reward range is known, a win is by a Z-test over the rounds of a run, so it may\n"
+    "differ from the t-test over the seeds above."
+)
 TABLE_NAMES = "runs.csv", "summary.csv"
 MAX_PLOTTED_ENVS = 30  # panels of regret.png
 
@@ -159,7 +163,7 @@ def _write_results(comparison: Comparison, args: Namespace) -> None:
         paths.append(args.out / "regret.png")
         options.write_figure(comparison, paths[-1], args.metric)
     if env_count > 1:
-        print(f"{summary}\n")
+        print(f"{summary}\n\n{SUMMARY_NOTE}\n")
         paths += [args.out / "summary.pdf", args.out / "summary.png"]
         options.save_figure(summary.plot, *paths[-2:])
     print(f"Wrote {', '.join(map(str, paths[:-1]))} and {paths[-1]}")
