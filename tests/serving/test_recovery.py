@@ -160,14 +160,19 @@ def test_memory_does_not_grow_with_pending_or_settled_decisions(open_service, cl
     service = open_service(Exp3(2), reward_timeout=300)
     serve_rounds(service, clock, 400)
     service.settle_expired()
-    tracemalloc.start()
-    try:
-        serve_rounds(service, clock, 600)
-        clock.now += 300
-        service.settle_expired()
-        gc.collect()  # also empties the interpreter's free lists
-        retained_bytes, peak_bytes = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+
+    def measure_bytes():
+        tracemalloc.start()
+        try:
+            serve_rounds(service, clock, 600)
+            clock.now += 300
+            service.settle_expired()
+            gc.collect()  # also empties the interpreter's free lists
+            return tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+
+    # A leak shows in both measurements, and the resize of a process-wide table in only one.
+    retained_bytes, peak_bytes = min(measure_bytes(), measure_bytes())
     assert retained_bytes < 100_000
     assert peak_bytes < 500_000
