@@ -97,10 +97,8 @@ class PythonDriver:
     def sample_action(
         self, context: Context, candidates: CandidateSet | None, mask: BoolArray | None
     ) -> Action:
-        agent, probabilities = (
-            self._agent,
-            self.compute_distribution(Request(context, candidates, mask)),
-        )
+        agent = self._agent
+        probabilities = self.compute_distribution(Request(context, candidates, mask))
         index = sample_index(probabilities, agent.rng.random())
         if agent.requires_probability:
             self.last_context_digest = digest_context(context)

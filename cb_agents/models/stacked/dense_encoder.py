@@ -56,10 +56,8 @@ class DenseEncoder(State):
         for i in range(len(indices)):
             if values[i] != 1 or self.categories.find_index(indices[i]) != NOT_FOUND:
                 continue
-            count, field = (
-                self.categories.add_occurrence(indices[i], time),
-                get_namespace(indices[i]),
-            )
+            count = self.categories.add_occurrence(indices[i], time)
+            field = get_namespace(indices[i])
             field_size = self.field_sizes[field]
             if field_size < min(COLUMNS_PER_OCCURRENCE * (count + 1), MAX_FIELD_COLUMNS):
                 is_appended = self.categories.append_key(indices[i]) != NOT_FOUND
